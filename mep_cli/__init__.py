@@ -1,0 +1,30 @@
+"""Margin-Enforcing Projection: the nearest row in which positives beat negatives by a margin.
+
+The names load on first use, so that the command line and `mep_cli.torch` do not pay for JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mep_cli.core.losses import loss
+    from mep_cli.core.projection import gap, l1mep, l2mep, levels, project
+    from mep_cli.jobs.arrow_batch import project_batch
+    from mep_cli.rules.errors import MepError
+
+__version__ = "0.1.0"
+__all__ = ["MepError", "gap", "l1mep", "l2mep", "levels", "loss", "project", "project_batch"]
+
+_HOMES = {"MepError": "rules.errors", "loss": "core.losses", "project_batch": "jobs.arrow_batch"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = getattr(import_module(f"{__name__}.{_HOMES.get(name, 'core.projection')}"), name)
+    globals()[name] = value
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The operation on arrays: projection, derivatives and loss."""

@@ -1,0 +1,138 @@
+"""Checks the library's arguments and lays them out as a kernel's `Rows`.
+
+Shapes are checked always. Values are checked if they are concrete; a wrong one that is traced
+cannot raise, so it makes its row invalid.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mep_cli.kernels import keys
+from mep_cli.kernels.signature import Rows
+from mep_cli.rules import marks
+from mep_cli.rules.dtypes import cast, target_dtype, working_dtype
+from mep_cli.rules.errors import MepError
+from mep_cli.rules.limits import check_classes
+from mep_cli.rules.margins import enforced_margin
+from mep_cli.rules.marks import Terms
+
+# A NumPy or JAX array, a number, or nested lists of numbers.
+ArrayLike = Any
+
+
+def _array(value: ArrayLike) -> Any:
+    if isinstance(value, jax.Array):
+        return value
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+        return jnp.asarray(value)
+    array = np.asarray(value)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _is_concrete(array: Any) -> bool:
+    if isinstance(array, jax.core.Tracer):
+        return False
+    return isinstance(array, np.ndarray) or array.is_fully_addressable
+
+
+def _rows_last(array: Any, axis: int) -> Any:
+    if axis == array.ndim - 1:
+        return array
+    return array.transpose(*(a for a in range(array.ndim) if a != axis), axis)
+
+
+def _mask(name: str, value: ArrayLike, shape: tuple[int, ...], axis: int) -> tuple[Any, Any]:
+    """The booleans, and the rows in which a traced value is not 0 or 1 (None if there are none)."""
+    mask, terms = _array(value), Terms(name)
+    if mask.dtype != np.bool_ and _is_concrete(mask):
+        mask = marks.as_mask(np.asarray(mask), terms, marks.place_in(mask.shape))
+    if mask.ndim == len(shape):
+        mask = _rows_last(mask, axis)
+    if marks.is_one_row_for_all(mask.shape, shape, terms):
+        mask = mask.reshape((1,) * (len(shape) - 1) + shape[-1:])
+    if mask.dtype == np.bool_:
+        return mask, None
+    return mask == 1, ((mask != 0) & (mask != 1)).any(axis=-1, keepdims=True)
+
+
+def _labels(value: ArrayLike, shape: tuple[int, ...]) -> Any:
+    labels, terms, n = _array(value), Terms("labels"), shape[-1]
+    several = marks.has_label_axis(labels.shape, shape, terms)
+    if _is_concrete(labels):
+        labels = marks.as_labels(np.asarray(labels), n, terms, marks.place_in(labels.shape))
+    elif labels.dtype == np.bool_:
+        raise MepError("labels: booleans are not class ids. Give a mask to mask=.")
+    elif jnp.issubdtype(labels.dtype, jnp.floating):
+        labels = labels.astype(working_dtype(labels.dtype))
+        whole = jnp.isfinite(labels) & (labels == jnp.floor(labels))
+        labels = jnp.where(whole, jnp.clip(labels, -1, 2**30), 2**30).astype(jnp.int32)
+    elif labels.dtype.itemsize < 4 or labels.dtype == np.int32:
+        labels = labels.astype(jnp.int32)
+    else:
+        labels = jnp.where(labels < 0, -1, jnp.minimum(labels, n).astype(jnp.int32))
+    if not several:
+        return labels[..., None]
+    return labels if labels.shape[-1] else np.full((*shape[:-1], 1), -1, np.int32)
+
+
+def _traced_margin(asked: jax.Array, precision: np.dtype) -> jax.Array:
+    nearest = asked.astype(precision)
+    value, received = jax.lax.stop_gradient((nearest, asked))
+    key = keys.to_key(value)
+    if asked.dtype.itemsize > 2 and asked.dtype != precision:
+        key = jnp.where(keys.to_float(key).astype(asked.dtype) < received, keys.next_up(key), key)
+    if jnp.issubdtype(asked.dtype, jnp.floating):  # As bits, since XLA takes subnormals for zero.
+        received = jax.lax.bitcast_convert_type(received, keys.int_dtype(asked.dtype)) << 1
+    valid = (received == 0) | ((keys.to_key(value) > 0) & (key < keys.key_of(np.inf, key)))
+    return jnp.where(valid, keys.to_float(key) + (nearest - value), np.nan)
+
+
+def _margin(value: ArrayLike, shape: tuple[int, ...], precision: np.dtype) -> Any:
+    margin = _array(value)
+    if margin.shape not in ((), shape[:-1]):
+        raise MepError(
+            f"margin: shape {margin.shape} does not fit. Give one number, or one for each row "
+            f"with shape {shape[:-1]}."
+        )
+    if _is_concrete(margin):
+        margin = enforced_margin(np.asarray(margin), precision)
+    else:
+        margin = _traced_margin(margin, precision)
+    return margin[..., None] if margin.ndim else margin.reshape((1,) * len(shape))
+
+
+def as_rows(
+    scores: ArrayLike,
+    mask: ArrayLike | None,
+    labels: ArrayLike | None,
+    where: ArrayLike | None,
+    margin: ArrayLike,
+    axis: int,
+) -> Rows:
+    """The arguments with `axis` last."""
+    if (mask is None) == (labels is None):
+        raise MepError("name the positives with either mask= or labels=, and not both")
+    scores = _array(scores)
+    if not -scores.ndim <= axis < scores.ndim:
+        raise MepError(f"axis={axis} does not exist in scores of shape {scores.shape}")
+    axis %= scores.ndim
+    dtype = np.dtype(jax.dtypes.canonicalize_dtype(target_dtype(scores.dtype)))
+    scores = cast(scores, dtype) if isinstance(scores, np.ndarray) else scores.astype(dtype)
+    scores = _rows_last(scores, axis)
+    check_classes(scores.shape[-1], "scores")
+
+    margin = _margin(margin, scores.shape, working_dtype(dtype))
+    wrong_mask = wrong_where = None
+    if mask is None:
+        marked = _labels(labels, scores.shape)
+    else:
+        marked, wrong_mask = _mask("mask", mask, scores.shape, axis)
+    if where is not None:
+        where, wrong_where = _mask("where", where, scores.shape, axis)
+    for wrong in (wrong_mask, wrong_where):
+        if wrong is not None:
+            margin = jnp.where(wrong, np.nan, margin)
+    return Rows(scores, marked, where, margin)

@@ -1,0 +1,77 @@
+"""The kernel's solution with its derivatives in closed form. Nothing differentiates a solver."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mep_cli.kernels import keys
+from mep_cli.kernels.signature import Kernel, Request, Rows, Solution, sides
+from mep_cli.rules.rows import Norm, Status
+
+
+class Movement(NamedTuple):
+    """Masks of the entries, judged by the level before it is rounded to the scores' dtype."""
+
+    positive: jax.Array
+    negative: jax.Array
+    lifted: jax.Array
+    dropped: jax.Array
+    tied: jax.Array  # At the level: in L1, those that set it.
+
+
+def movement(rows: Rows, solution: Solution) -> Movement:
+    assert solution.levels is not None
+    scores, margin, levels = jax.lax.stop_gradient((rows.scores, rows.margin, solution.levels))
+    positive, negative = sides(rows)
+    key, level = keys.to_key(scores), keys.to_key(levels[..., :1])
+    moved = solution.status == np.uint8(Status.MOVED)
+    lifts, drops = moved & positive, moved & negative
+    # x + margin, rounded up, is the level for x in (tied_above, ceiling].
+    ceiling = -keys.add_up(-level, margin)
+    tied_above = -keys.add_up(keys.next_up(-level), margin)
+    tied = (lifts & (key == level)) | (drops & (key > tied_above) & (key <= ceiling))
+    return Movement(positive, negative, lifts & (key < level), drops & (key > ceiling), tied)
+
+
+def count(mask: jax.Array, dtype: np.dtype) -> jax.Array:
+    return mask.sum(axis=-1, keepdims=True, dtype=jnp.int32).astype(dtype)
+
+
+def _level_tangent(moves: Movement, dx: jax.Array, dm: jax.Array, norm: Norm) -> jax.Array:
+    """The level is the mean of u over the entries that set it."""
+    setters = moves.tied if norm == "l1" else moves.lifted | moves.dropped
+    total = jnp.where(setters, dx, 0).sum(axis=-1, keepdims=True)
+    total += count(setters & moves.negative, dx.dtype) * dm
+    return total / jnp.maximum(count(setters, dx.dtype), 1)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def solve(rows: Rows, request: Request, kernel: Kernel) -> Solution:
+    return kernel(rows, request)
+
+
+@solve.defjvp
+def _solve_jvp(
+    request: Request, kernel: Kernel, primals: tuple[Rows], tangents: tuple[Rows]
+) -> tuple[Solution, Solution]:
+    (rows,), (changes,) = primals, tangents
+    solution = solve(rows, replace(request, levels=True), kernel)
+    moves = movement(rows, solution)
+    dx, dm = changes.scores.astype(rows.margin.dtype), changes.margin
+    d_floor = _level_tangent(moves, dx, dm, request.norm)
+    d_ceiling = jnp.where(solution.status == np.uint8(Status.MOVED), d_floor - dm, 0)
+
+    d_targets = d_levels = None
+    if request.targets:
+        d_targets = jnp.where(moves.lifted, d_floor, jnp.where(moves.dropped, d_ceiling, dx))
+        d_targets = d_targets.astype(rows.scores.dtype)
+    if request.levels:
+        d_levels = jnp.concatenate([d_floor, d_floor, d_ceiling], axis=-1)
+    else:
+        solution = solution._replace(levels=None)
+    d_status = jnp.zeros_like(solution.status, dtype=jax.dtypes.float0)
+    return solution, Solution(d_status, d_targets, d_levels)

@@ -1,0 +1,130 @@
+"""The projection and its relatives."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mep_cli.core import derivatives
+from mep_cli.core.arguments import ArrayLike, as_rows
+from mep_cli.kernels.choice import KernelName, choose
+from mep_cli.kernels.sharding import over_explicit_axes
+from mep_cli.kernels.signature import Kernel, Request, Rows, Solution, has_bad_label, sides
+from mep_cli.rules.rows import Norm, check_norm
+
+
+@partial(jax.jit, static_argnums=(1, 2))
+def solve(rows: Rows, request: Request, kernel: Kernel) -> Solution:
+    return over_explicit_axes(lambda rows: derivatives.solve(rows, request, kernel), rows)
+
+
+def project(
+    scores: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    margin: ArrayLike,
+    labels: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    norm: Norm = "l2",
+    axis: int = -1,
+    kernel: KernelName = "auto",
+) -> jax.Array:
+    """Move each row `x` to the nearest row `z` in which the positives lead by the margin.
+
+        minimise |z - x|  subject to  min(z[positives]) - max(z[negatives]) >= margin
+
+    The margin holds exactly in the result's dtype, and entries that need not move keep their bits.
+    A row with no positive or no negative is unchanged. An invalid row (a NaN that takes part, a
+    positive of -inf, a negative of +inf, or no finite answer) is NaN where it takes part.
+
+    Args:
+        scores: An array of floats or integers.
+        mask: True or 1 for the positives; the scores' shape, or one row for all.
+        margin: A number that is 0 or more, or one for each row.
+        labels: Instead of `mask`, a class id for each row, or several along one more axis.
+            An id below 0 is no label.
+        where: True where an entry takes part; shaped like `mask`.
+        norm: The distance, "l2" or "l1".
+        axis: The axis of the classes.
+        kernel: "native" (C++, CPU only), "portable" (any device) or "auto".
+
+    Example:
+        >>> project([2.0, 3.0, 0.0], labels=0, margin=1.0).tolist()
+        [3.0, 2.0, 0.0]
+    """
+    check_norm(norm)
+    rows = as_rows(scores, mask, labels, where, margin, axis)
+    targets = solve(rows, Request(norm, targets=True), choose(kernel)).targets
+    return jnp.moveaxis(targets, -1, axis)
+
+
+def levels(
+    scores: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    margin: ArrayLike,
+    labels: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    norm: Norm = "l2",
+    axis: int = -1,
+    kernel: KernelName = "auto",
+) -> tuple[jax.Array, jax.Array]:
+    """Each row's floor and ceiling: positives rise to the one, and negatives drop to the other.
+
+    They are -inf and +inf where nothing moves, and NaN for an invalid row. The arguments are
+    those of `project`.
+
+    Example:
+        >>> [float(bound) for bound in levels([2.0, 3.0, 0.0], labels=0, margin=1.0)]
+        [3.0, 2.0]
+    """
+    check_norm(norm)
+    rows = as_rows(scores, mask, labels, where, margin, axis)
+    three = solve(rows, Request(norm, levels=True), choose(kernel)).levels
+    return three[..., 1].astype(rows.scores.dtype), three[..., 2].astype(rows.scores.dtype)
+
+
+def _gap(rows: Rows) -> jax.Array:
+    positive, negative = sides(rows)
+    x = rows.scores.astype(rows.margin.dtype)
+    lowest = jnp.where(positive, x, np.inf).min(axis=-1, keepdims=True, initial=np.inf)
+    highest = jnp.where(negative, x, -np.inf).max(axis=-1, keepdims=True, initial=-np.inf)
+    complete = positive.any(axis=-1, keepdims=True) & negative.any(axis=-1, keepdims=True)
+    hopeless = (jnp.isnan(x) & (positive | negative)).any(axis=-1, keepdims=True)
+    hopeless |= (lowest == -np.inf) | (highest == np.inf)
+    invalid = (complete & hopeless) | jnp.isnan(rows.margin) | has_bad_label(rows)
+    return jnp.where(invalid, np.nan, jnp.where(complete, lowest - highest, np.inf))
+
+
+def gap(
+    scores: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    labels: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    axis: int = -1,
+) -> jax.Array:
+    """Each row's least positive minus its greatest negative: the largest margin that it meets.
+
+    It is +inf for a row with no positive or no negative, NaN for an invalid row, and float32 for
+    half types. The arguments are those of `project`.
+
+    Example:
+        >>> float(gap([2.0, 3.0, 0.0], labels=0))
+        -1.0
+    """
+    return _jitted_gap(as_rows(scores, mask, labels, where, 0, axis))
+
+
+_jitted_gap = jax.jit(lambda rows: over_explicit_axes(_gap, rows)[..., 0])
+
+
+def l1mep(inputs: ArrayLike, mask: ArrayLike, margin: ArrayLike) -> jax.Array:
+    """`project` in L1, under its name in https://spaces.ac.cn/archives/11784."""
+    return project(inputs, mask, margin=margin, norm="l1")
+
+
+def l2mep(inputs: ArrayLike, mask: ArrayLike, margin: ArrayLike) -> jax.Array:
+    """`project` in L2, under its name in https://spaces.ac.cn/archives/11784."""
+    return project(inputs, mask, margin=margin, norm="l2")

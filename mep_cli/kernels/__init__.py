@@ -1,0 +1,1 @@
+"""The kernels: two implementations of `signature.Kernel` that give the same bits."""

@@ -1,0 +1,178 @@
+// Passes over one wide row, in blocks of 64 entries with a bit for each.
+#pragma once
+
+#include "batch.h"
+
+namespace mep {
+namespace {
+
+// The last block ends where the row ends, so it may overlap the one before. The entries that they
+// share are marked in the earlier block only, and no load or store ever leaves the row.
+template <class T>
+struct Blocks {
+  using P = typename T::Work;
+  using F = typename P::F;
+  using VF = typename P::VF;
+  using VI = typename P::VI;
+  using Raw = typename T::Raw;
+  static constexpr int kLanes = P::kLanes;
+  static constexpr int kVectors = 64 / kLanes;
+  static constexpr uint64_t kAll = ~uint64_t{0};
+
+  int64_t n, count;
+  uint64_t* positive;
+  uint64_t* negative;
+  VF* tops;  // Each block's lane-wise maxima of the negatives.
+
+  MEP_INLINE int64_t start(int64_t block) const { return min(64 * block, n - 64); }
+
+  // Fills `positive` and `negative`. False if a label is out of range.
+  MEP_INLINE bool mark(const Task& task, int64_t row) const {
+    const int64_t last = count - 1;
+    const int overlap = int(64 * count - n);
+    const auto pack = [&](const Operand& flags, uint64_t* words) __attribute__((always_inline)) {
+      const uint8_t* bytes = row_of<uint8_t>(flags, row);
+      for (int64_t b = 0; b < last; ++b) words[b] = pack_bytes(bytes + 64 * b);
+      words[last] = pack_bytes(bytes + n - 64) & kAll << overlap;
+    };
+    bool in_range = true;
+    if (task.mask.data) {
+      pack(task.mask, positive);
+    } else {
+      std::memset(positive, 0, sizeof(uint64_t) * count);
+      const int32_t* labels = row_of<int32_t>(task.labels, row);
+      for (int64_t i = 0; i < task.labels.width; ++i) {
+        const auto id = load<int32_t>(labels + i);
+        in_range &= id < n;
+        if (id >= 0 && id < n) positive[id / 64] |= uint64_t{1} << (id - start(id / 64));
+      }
+    }
+    if (task.where.data) {
+      pack(task.where, negative);
+      for (int64_t b = 0; b <= last; ++b) positive[b] &= negative[b];
+      for (int64_t b = 0; b <= last; ++b) negative[b] &= ~positive[b];
+    } else {
+      for (int64_t b = 0; b <= last; ++b) negative[b] = ~positive[b];
+      negative[last] &= kAll << overlap;
+    }
+    return in_range;
+  }
+
+  // The one pass that every row takes: copies it, fills `tops` and lane r of the batch, and lists
+  // the places of the positives while fewer than `room` are listed.
+  template <bool Copy>
+  MEP_INLINE void scan(Batch<T>& batch, int r, int32_t* places, int64_t room) const {
+    const Blocks row = *this;  // A local copy cannot alias the stores, so it stays in registers.
+    const Raw* scores = batch.scores(r);
+    Raw* targets = Copy ? batch.targets(r) : nullptr;
+    const VF inf = P::floats(P::kInf);
+    VF lowest = inf, highest = -inf;
+    VI has_nan{};
+    int64_t positives = 0;
+    uint64_t has_negative = 0;
+    for (int64_t b = 0; b < row.count; ++b) {
+      const int64_t at = row.start(b);
+      const uint64_t negatives = row.negative[b];
+      has_negative |= negatives;
+      VF top = -inf;
+      if (__builtin_expect(negatives == kAll, 1)) {
+        MEP_UNROLL for (int i = 0; i < 64; i += 2 * kLanes) {
+          const VF x = T::load_floats(scores + at + i), y = T::load_floats(scores + at + i + kLanes);
+          top = i ? max(top, max(x, y)) : max(x, y);
+          has_nan |= unordered(x, y);
+        }
+      } else {
+        const uint64_t marked = row.positive[b];
+        MEP_UNROLL for (int i = 0; i < 64; i += kLanes) {
+          const VF x = T::load_floats(scores + at + i);
+          const VF as_negative = P::from_bits(negatives >> i) ? x : -inf;
+          const VF as_positive = P::from_bits(marked >> i) ? x : inf;
+          top = max(top, as_negative);
+          lowest = min(lowest, as_positive);
+          has_nan |= unordered(as_negative, as_positive);
+        }
+        if (positives < room) {
+          for (uint64_t bits = marked; bits; bits &= bits - 1) {
+            places[positives++] = int32_t(at + __builtin_ctzll(bits));
+          }
+        } else {
+          positives += __builtin_popcountll(marked);
+        }
+      }
+      if constexpr (Copy) {
+        MEP_UNROLL for (size_t i = 0; i < 64; i += kVectorBytes / sizeof(Raw)) {
+          store(targets + at + i, load<VI>(scores + at + i));
+        }
+      }
+      row.tops[b] = top;
+      highest = max(highest, top);
+    }
+    batch.lowest[r] = reduce_min(lowest)[0];
+    batch.highest[r] = reduce_max(highest)[0];
+    batch.positives[r] = typename P::I(positives);
+    batch.has_negative[r] = has_negative ? -1 : 0;
+    batch.has_nan[r] = any(has_nan) ? -1 : 0;
+  }
+
+  // Appends the places of the negatives above `threshold` to the `size` that are listed, and
+  // returns the new size. Gives up, at most 64 places late, once that passes `room`.
+  MEP_INLINE int64_t list_above(const Raw* scores, F threshold, int32_t* hits, int32_t* places,
+                                int64_t size, int64_t room) const {
+    const Blocks row = *this;
+    const VF limit = P::floats(threshold);
+    int64_t found = 0;
+    for (int64_t b = 0; b < row.count; ++b) {
+      hits[found] = int32_t(b);
+      found += any(row.tops[b] > limit);
+    }
+    for (int64_t h = 0; h < found && size <= room; ++h) {
+      const int64_t at = row.start(hits[h]);
+      uint64_t bits = 0;
+      MEP_UNROLL for (int i = 0; i < 64; i += kLanes) {
+        bits |= to_bits(T::load_floats(scores + at + i) > limit) << i;
+      }
+      bits &= row.negative[hits[h]];
+      // Most hits hold one or two entries, so two are listed without a branch to mispredict.
+      MEP_UNROLL for (int i = 0; i < 2; ++i) {
+        places[size] = int32_t(at + __builtin_ctzll(bits | uint64_t{1} << 63));
+        size += bits != 0;
+        bits &= bits - 1;
+      }
+      for (; bits; bits &= bits - 1) places[size++] = int32_t(at + __builtin_ctzll(bits));
+    }
+    return size;
+  }
+
+  // Lays the whole row out for a solver.
+  void spread(const Raw* scores, VF* x, VI* is_negative) const {
+    for (int64_t b = 0; b < count; ++b) {
+      const Raw* from = scores + start(b);
+      const uint64_t marked = positive[b], live = marked | negative[b];
+      MEP_UNROLL for (int i = 0; i < 64; i += kLanes) {
+        const VF value = T::load_floats(from + i);
+        *x++ = live == kAll ? value : P::from_bits(live >> i) ? value : P::floats(-P::kInf);
+        *is_negative++ = P::from_bits(~marked >> i);
+      }
+    }
+  }
+
+  void write(const Clamp<T> clamp, const Raw* scores, Raw* targets) const {
+    // Backwards, so that the overlap ends up as the block that marks it wrote it.
+    for (int64_t b = count - 1; b >= 0; --b) {
+      const int64_t at = start(b);
+      const uint64_t positives = positive[b], negatives = negative[b];
+      if (negatives == kAll) {
+        MEP_UNROLL for (int i = 0; i < 64; i += kLanes) {
+          clamp(scores + at + i, targets + at + i, 0, kAll);
+        }
+      } else {
+        MEP_UNROLL for (int i = 0; i < 64; i += kLanes) {
+          clamp(scores + at + i, targets + at + i, positives >> i, negatives >> i);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace
+}  // namespace mep

@@ -1,0 +1,130 @@
+// The XLA custom call: turns buffers into a Task and shares its rows out over XLA's threads.
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "task.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace mep {
+namespace {
+
+namespace ffi = xla::ffi;
+
+// A share is about this many entries: a few dozen microseconds, so that threads end together.
+constexpr int64_t kShareEntries = 1 << 17;
+
+// Threads take shares until none is left, and whoever finishes the last one completes the call.
+// Nobody waits, so a busy pool or a pool of one thread cannot hang it.
+struct Run {
+  Task task;
+  ProjectRows project_rows;
+  int64_t rows, share_rows, shares;
+  ffi::Promise promise;
+  std::atomic<int64_t> taken{0}, finished{0};
+  std::atomic<bool> out_of_memory{false};
+
+  void work() {
+    for (int64_t share; (share = taken.fetch_add(1)) < shares;) {
+      const int64_t first = share * share_rows;
+      if (!project_rows(task, first, std::min(first + share_rows, rows))) out_of_memory = true;
+      if (finished.fetch_add(1) + 1 < shares) continue;
+      if (out_of_memory) {
+        promise.SetError(ffi::Error(ffi::ErrorCode::kResourceExhausted, "mep: out of memory"));
+      } else {
+        promise.SetAvailable();
+      }
+    }
+  }
+};
+
+std::optional<Dtype> dtype_of(ffi::DataType type) {
+  switch (type) {
+    case ffi::F16: return Dtype::kFloat16;
+    case ffi::BF16: return Dtype::kBfloat16;
+    case ffi::F32: return Dtype::kFloat32;
+    case ffi::F64: return Dtype::kFloat64;
+    default: return std::nullopt;
+  }
+}
+
+// An operand whose last axis is empty stands for an absent one.
+Operand operand_of(const ffi::AnyBuffer& buffer, int64_t score_rows) {
+  const int64_t width = buffer.dimensions().back();
+  if (width == 0) return {};
+  const int64_t rows = buffer.element_count() / width;
+  return {buffer.untyped_data(), rows, width, score_rows / rows};
+}
+
+void* wanted(ffi::Result<ffi::AnyBuffer>& result) {
+  return result->element_count() ? result->untyped_data() : nullptr;
+}
+
+ffi::Future Project(ffi::ThreadPool pool, ffi::AnyBuffer scores, ffi::AnyBuffer marks,
+                    ffi::AnyBuffer where, ffi::AnyBuffer margin, std::string_view norm,
+                    std::string_view path, ffi::Result<ffi::AnyBuffer> status,
+                    ffi::Result<ffi::AnyBuffer> targets, ffi::Result<ffi::AnyBuffer> levels) {
+  const auto run = std::make_shared<Run>();
+  ffi::Future future(run->promise);
+  const VectorPath* chosen = vector_paths();
+  while (chosen->name && path != chosen->name) ++chosen;
+  const auto dtype = dtype_of(scores.element_type());
+  if (!chosen->name || !dtype) {
+    run->promise.SetError(ffi::Error::InvalidArgument("mep: no such vector path or dtype here"));
+    return future;
+  }
+  const int64_t rows = status->element_count(), classes = scores.dimensions().back();
+  if (scores.element_count() == 0) {
+    std::fill_n(status->typed_data<uint8_t>(), rows, kSkipped);
+    run->promise.SetAvailable();
+    return future;
+  }
+
+  Task& task = run->task;
+  task.dtype = *dtype;
+  task.norm = norm == "l1" ? Norm::kL1 : Norm::kL2;
+  task.classes = classes;
+  task.scores = scores.untyped_data();
+  (marks.element_type() == ffi::PRED ? task.mask : task.labels) = operand_of(marks, rows);
+  task.where = operand_of(where, rows);
+  task.margin = operand_of(margin, rows);
+  task.status = status->typed_data<uint8_t>();
+  task.targets = wanted(targets);
+  task.levels = wanted(levels);
+
+  run->project_rows = chosen->project_rows;
+  run->rows = rows;
+  run->share_rows = std::max<int64_t>(1, kShareEntries / classes);
+  if (run->share_rows > 16) run->share_rows -= run->share_rows % 16;  // Whole vectors of rows.
+  run->shares = (rows + run->share_rows - 1) / run->share_rows;
+  for (int64_t helpers = std::min(pool.num_threads(), run->shares) - 1; helpers > 0; --helpers) {
+    pool.Schedule([run] { run->work(); });
+  }
+  run->work();
+  return future;
+}
+
+}  // namespace
+}  // namespace mep
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mep_project_v1, mep::Project,
+                              xla::ffi::Ffi::Bind()
+                                  .Ctx<xla::ffi::ThreadPool>()
+                                  .Arg<xla::ffi::AnyBuffer>()
+                                  .Arg<xla::ffi::AnyBuffer>()
+                                  .Arg<xla::ffi::AnyBuffer>()
+                                  .Arg<xla::ffi::AnyBuffer>()
+                                  .Attr<std::string_view>("norm")
+                                  .Attr<std::string_view>("path")
+                                  .Ret<xla::ffi::AnyBuffer>()
+                                  .Ret<xla::ffi::AnyBuffer>()
+                                  .Ret<xla::ffi::AnyBuffer>());
+
+// The name of the index-th fastest path; null after the last.
+extern "C" const char* mep_vector_path(int index) { return mep::vector_paths()[index].name; }
+
+#pragma GCC visibility pop

@@ -1,0 +1,33 @@
+// The entry point of one vector path. The build compiles this file once for each.
+#include "narrow.h"
+#include "wide.h"
+
+namespace mep {
+namespace {
+
+// Not inlined, so that no arithmetic can move out from under FlushSubnormals.
+template <class T>
+__attribute__((noinline)) bool project(const Task& task, int64_t first, int64_t last) {
+  if (task.classes <= kAcrossLimit) {
+    NarrowRows<T>(task, last).project(first);
+    return true;
+  }
+  WideRows<T> rows(task, last);
+  if (rows.has_memory()) rows.project(first);
+  return rows.has_memory();
+}
+
+}  // namespace
+
+bool MEP_ENTRY(const Task& task, int64_t first, int64_t last) {
+  const FlushSubnormals flushing;
+  switch (task.dtype) {
+    case Dtype::kFloat16: return project<Float16>(task, first, last);
+    case Dtype::kBfloat16: return project<Bfloat16>(task, first, last);
+    case Dtype::kFloat32: return project<Float32>(task, first, last);
+    case Dtype::kFloat64: return project<Float64>(task, first, last);
+  }
+  return false;
+}
+
+}  // namespace mep

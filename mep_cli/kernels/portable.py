@@ -1,0 +1,132 @@
+"""The kernel for any device, in plain `jax.numpy`: no sort and no n-by-n array.
+
+Its cost is the number of passes over the rows. So a wide row is first shrunk to the extremes of
+its blocks, whose level is usually the row's own; a pass or two over the whole row then settle it.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import bitcast_convert_type as bitcast
+
+from mep_cli.kernels import keys
+from mep_cli.kernels.grid import Grid
+from mep_cli.kernels.search import (
+    Bracket,
+    greatest,
+    l1_level,
+    l2_level,
+    least,
+    reduce_together,
+    total,
+)
+from mep_cli.kernels.signature import Request, Rows, Solution, has_bad_label, sides
+from mep_cli.rules.rows import Norm, Status
+
+_BLOCK = 16
+_WIDE = 256
+
+
+class _Entries(NamedTuple):
+    """Keys, where an entry that is not positive is a negative; ignored ones are -inf."""
+
+    key: jax.Array
+    positive: jax.Array
+
+
+class _Extremes(NamedTuple):
+    lowest: jax.Array
+    highest: jax.Array
+    positives: jax.Array
+
+
+def _extremes(parts: _Extremes, axis: int) -> _Extremes:
+    reductions = least(parts.lowest), greatest(parts.highest), total(parts.positives)
+    return _Extremes(*reduce_together(*reductions, axis=axis))
+
+
+def _shrink(parts: _Extremes) -> _Extremes:
+    """The extremes of blocks. A block is strided, so that sorted rows spread over all of them."""
+    *leading, n = parts.lowest.shape
+    count = n // _BLOCK
+    whole = (a[..., : count * _BLOCK].reshape(*leading, _BLOCK, count) for a in parts)
+    blocks = _extremes(_Extremes(*whole), axis=-2)
+    pairs = zip(blocks, parts, strict=True)
+    return _Extremes(*(jnp.concatenate([b[..., 0, :], a[..., count * _BLOCK :]], -1) for b, a in pairs))
+
+
+def _level(
+    stages: list[_Entries], row: _Extremes, margin: jax.Array, unsolved: jax.Array, norm: Norm
+) -> jax.Array:
+    """The level's key. The answer for each stage is the first guess for the next."""
+    top = keys.add_up(row.highest, margin)
+    if norm == "l1":
+        lo = jnp.where(unsolved, row.lowest, top)
+        level = (lo >> 1) + (top >> 1)
+        for key, positive in stages:
+            u = jnp.where(positive, key, keys.add_up(key, margin))
+            level = l1_level(u, row.positives, Bracket(lo, top, level))
+    else:
+        grid = Grid(row.lowest, row.highest, keys.to_key(margin))
+        steps = grid.snap(keys.to_key(margin))
+        hi = grid.snap(row.highest) + steps
+        lo = jnp.where(unsolved, jnp.minimum(grid.snap(row.lowest), hi), hi)
+        level = (lo + hi) >> 1
+        for key, positive in stages:
+            u = grid.snap(key) + jnp.where(positive, 0, steps)
+            level = l2_level(u, positive, Bracket(lo, hi, level))
+        level = grid.key_up(level)
+    return jnp.minimum(jnp.maximum(level, row.lowest), top)
+
+
+def solve(rows: Rows, request: Request) -> Solution:
+    dtype, margin = rows.scores.dtype, rows.margin
+    positive, negative = sides(rows)
+    key = keys.to_key(rows.scores)
+    inf, absent = keys.key_of(np.inf, key), np.iinfo(key.dtype).max
+
+    # A NaN is as hopeless as a positive of -inf or a negative of +inf.
+    nan = jnp.abs(key) > inf
+    parts = _Extremes(
+        jnp.where(positive, jnp.where(nan, -inf, key), absent),
+        jnp.where(negative, jnp.where(nan, inf, key), -absent),
+        positive.astype(key.dtype),
+    )
+    stages = [_Entries(jnp.where(positive | negative, key, -inf), positive)]
+    if key.shape[-1] >= _WIDE:
+        parts = _shrink(parts)
+        marked = parts.positives > 0
+        small = jnp.where(marked, parts.lowest, jnp.maximum(parts.highest, -inf))
+        stages.insert(0, _Entries(small, marked))
+    row = _extremes(parts, axis=-1)
+
+    skipped = (row.positives == 0) | (row.highest == -absent)
+    invalid = ~skipped & ((row.lowest == -inf) | (row.highest == inf))
+    invalid |= jnp.isnan(margin) | has_bad_label(rows)
+    unsolved = ~skipped & ~invalid & (row.lowest < keys.add_up(row.highest, margin))
+    level = _level(stages, row, margin, unsolved, request.norm)
+
+    floor = keys.round_up(level, dtype)
+    ceiling = -keys.round_up(keys.add_up(-floor, margin), dtype)
+    invalid |= unsolved & ((floor >= inf) | (ceiling <= -inf))
+    moved = unsolved & ~invalid
+    status = jnp.select(
+        [invalid, skipped, moved],
+        [np.uint8(Status.INVALID), np.uint8(Status.SKIPPED), np.uint8(Status.MOVED)],
+        np.uint8(Status.MEETS),
+    )
+
+    targets = levels = None
+    if request.targets:
+        bits = bitcast(rows.scores, keys.int_dtype(dtype))
+        bits = jnp.where(moved & positive & (key < floor), keys.to_stored_bits(floor, dtype), bits)
+        bits = jnp.where(moved & negative & (key > ceiling), keys.to_stored_bits(ceiling, dtype), bits)
+        nan_bits = np.array(np.nan, dtype).view(bits.dtype)
+        targets = bitcast(jnp.where(invalid & (positive | negative), nan_bits, bits), dtype)
+    if request.levels:
+        bounds = (level, -inf), (floor, -inf), (ceiling, inf)
+        three = jnp.concatenate([jnp.where(moved, bound, still) for bound, still in bounds], -1)
+        levels = jnp.where(invalid, np.nan, keys.to_float(three))
+    return Solution(status, targets, levels)

@@ -1,0 +1,1 @@
+"""What makes a dtype, shape, margin, mask or label valid. NumPy only."""

@@ -1,0 +1,31 @@
+"""Sizes past which input is refused at once."""
+
+from mep_cli.rules.errors import MepError
+
+MAX_CLASSES = 2**27
+MAX_AXES = 32
+MAX_HEADER_BYTES = 16 * 2**20
+MAX_LINE_BYTES = 256 * 2**20
+
+
+def check_classes(classes: int, name: str) -> None:
+    if classes > MAX_CLASSES:
+        raise MepError(
+            f"{name}: a row has {classes:,} classes, over the limit of 2^27. Rows run along the "
+            "last axis; if this is many rows in one, reshape it to (rows, classes)."
+        )
+
+
+def check_axes(axes: int, name: str) -> None:
+    if axes > MAX_AXES:
+        raise MepError(
+            f"{name}: {axes} axes, over the limit of {MAX_AXES}. Reshape it to (rows, classes)."
+        )
+
+
+def check_header_size(size: int, name: str) -> None:
+    if size > MAX_HEADER_BYTES:
+        raise MepError(
+            f"{name}: its header claims {size:,} bytes, over the limit of 16 MB. "
+            "The file is probably damaged; save it again."
+        )

@@ -1,0 +1,135 @@
+"""Which masks and labels are valid, and how their shapes must fit the scores'."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from mep_cli.rules.dtypes import FLOAT64, is_float
+from mep_cli.rules.errors import MepError
+
+# None is an axis whose length is not known in advance, or varies.
+Shape = tuple[int | None, ...]
+# Words for the place of an entry, from its index in the flattened array.
+Place = Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the user calls things: a file and flags, or arguments."""
+
+    name: str
+    mask: str = "mask="
+    labels: str = "labels="
+
+
+def show_shape(shape: Sequence[int | None]) -> str:
+    sizes = ["?" if size is None else str(size) for size in shape]
+    return f"({', '.join(sizes)}{',' if len(sizes) == 1 else ''})"
+
+
+def shapes_agree(a: Shape, b: Shape) -> bool:
+    return len(a) == len(b) and all(None in (i, j) or i == j for i, j in zip(a, b, strict=True))
+
+
+def place_in(shape: tuple[int, ...]) -> Place:
+    return lambda flat: f"index {list(map(int, np.unravel_index(flat, shape)))}"
+
+
+def is_one_row_for_all(shape: Shape, scores: Shape, terms: Terms) -> bool:
+    """Whether a mask of `shape` is one row that all rows share. Refuses one that does not fit."""
+    n = scores[-1]
+    if len(scores) > 1 and shape:
+        if shape == (n,) and shape == scores[:-1]:
+            raise MepError(
+                f"{terms.name}: shape {show_shape(shape)} could be one row for all or one value a "
+                f"row. Reshape it to (1, {n}) for one row, or give class ids to {terms.labels}."
+            )
+        one_row = len(shape) in (1, 2, len(scores)) and set(shape[:-1]) <= {1}
+        if one_row and shape != scores and n in (None, shape[-1]):
+            return True
+    if shapes_agree(shape, scores):
+        return False
+    hint = "Give it the scores' shape."
+    if shapes_agree(shape, scores[:-1]) or shapes_agree(shape, (*scores[:-1], 1)):
+        hint = f"If it holds class ids, give it to {terms.labels}."
+    elif shape == scores[::-1]:
+        hint = "It looks transposed: rows run along the last axis."
+    raise MepError(
+        f"{terms.name}: shape {show_shape(shape)} does not fit scores of shape "
+        f"{show_shape(scores)}. {hint}"
+    )
+
+
+def likely_mask(terms: Terms) -> MepError:
+    return MepError(
+        f"{terms.name}: labels of the scores' own shape are probably a mask. Give it to "
+        f"{terms.mask}; if they are class ids, pad each row with one more -1."
+    )
+
+
+def has_label_axis(shape: Shape, scores: Shape, terms: Terms) -> bool:
+    """Whether labels of `shape` give several ids a row. Refuses those that do not fit."""
+    if shapes_agree(shape, scores[:-1]):
+        return False
+    if not shapes_agree(shape[:-1], scores[:-1]):
+        raise MepError(
+            f"{terms.name}: shape {show_shape(shape)} does not fit scores of shape "
+            f"{show_shape(scores)}. Labels need shape {show_shape(scores[:-1])}, or one more "
+            "axis for several a row; they are never shifted."
+        )
+    if shape[-1] == scores[-1] and shape[-1] not in (None, 0, 1):
+        raise likely_mask(terms)
+    return True
+
+
+def _check_numeric(values: np.ndarray, terms: Terms) -> None:
+    if values.dtype.kind not in "biu" and not is_float(values.dtype):
+        raise MepError(f"{terms.name}: it holds {values.dtype}, not numbers. Convert it first.")
+
+
+def as_mask(values: np.ndarray, terms: Terms, place: Place) -> np.ndarray:
+    """Booleans from numbers that are all exactly 0 or 1."""
+    _check_numeric(values, terms)
+    if values.dtype.itemsize == 1 and values.view(np.uint8).max(initial=0) <= 1:
+        return values.view(np.bool_)
+    if values.dtype == np.bool_:
+        values = values.view(np.uint8)
+    mask = values == 1
+    wrong = ~mask & (values != 0)
+    if not wrong.any():
+        return mask
+    at = int(wrong.argmax())
+    value = values.flat[at].item()
+    ids = f"; class ids go to {terms.labels}" if value > 1 and value % 1 == 0 else ""
+    raise MepError(
+        f"{terms.name}: {value} at {place(at)} is not 0 or 1. Compare first (as in `mask > 0`) "
+        f"to make a mask{ids}."
+    )
+
+
+def as_labels(
+    values: np.ndarray, classes: int | np.ndarray, terms: Terms, place: Place
+) -> np.ndarray:
+    """int32 ids below `classes` (one count, or one for each id), with -1 for no label."""
+    _check_numeric(values, terms)
+    if values.dtype == np.bool_:
+        raise MepError(f"{terms.name}: booleans are not class ids. Give a mask to {terms.mask}.")
+    if is_float(values.dtype):
+        values = values.astype(FLOAT64)
+        broken = ~np.isfinite(values) | (values != np.floor(values))
+        if broken.any():
+            at = int(broken.argmax())
+            raise MepError(
+                f"{terms.name}: {values.flat[at]} at {place(at)} is not a class id. "
+                "Use whole numbers, and -1 for no label."
+            )
+    over = values >= classes
+    if over.any():
+        at = int(over.argmax())
+        n = np.broadcast_to(classes, values.shape).flat[at]
+        raise MepError(
+            f"{terms.name}: label {int(values.flat[at])} at {place(at)} is out of range for {n} "
+            "classes. Ids count from 0; use -1 for no label."
+        )
+    return (values if values.dtype.kind == "u" else np.maximum(values, -1)).astype(np.int32)
