@@ -23,7 +23,9 @@ def target_dtype(dtype: np.dtype, name: str = "scores") -> np.dtype:
     if dtype.kind in "iu":
         return FLOAT32 if dtype.itemsize <= 2 else FLOAT64
     hint = " Booleans make a mask: are the arguments swapped?" if dtype.kind == "b" else ""
-    raise MepError(f"{name}: {dtype} cannot hold scores; use {', '.join(FLOATS)} or integers.{hint}")
+    raise MepError(
+        f"{name}: {dtype} cannot hold scores; use {', '.join(FLOATS)} or integers.{hint}"
+    )
 
 
 def working_dtype(dtype: np.dtype) -> np.dtype:

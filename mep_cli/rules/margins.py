@@ -23,3 +23,11 @@ def enforced_margin(margin: ArrayLike, precision: np.dtype) -> np.ndarray:
     nearest = cast(np.abs(asked), precision)
     with np.errstate(over="ignore"):
         return np.where(nearest < asked, np.nextafter(nearest, precision.type(np.inf)), nearest)
+
+
+def check_margin_shape(shape: tuple[int, ...], scores: tuple[int, ...]) -> None:
+    if shape not in ((), scores[:-1]):
+        raise MepError(
+            f"margin: shape {shape} does not fit. Give one number, or one for each row with "
+            f"shape {scores[:-1]}."
+        )

@@ -23,6 +23,11 @@ class Terms:
     labels: str = "labels="
 
 
+def check_one_of(mask: object, labels: object) -> None:
+    if (mask is None) == (labels is None):
+        raise MepError("name the positives with either mask= or labels=, and not both")
+
+
 def show_shape(shape: Sequence[int | None]) -> str:
     sizes = ["?" if size is None else str(size) for size in shape]
     return f"({', '.join(sizes)}{',' if len(sizes) == 1 else ''})"
@@ -36,15 +41,19 @@ def place_in(shape: tuple[int, ...]) -> Place:
     return lambda flat: f"index {list(map(int, np.unravel_index(flat, shape)))}"
 
 
-def is_one_row_for_all(shape: Shape, scores: Shape, terms: Terms) -> bool:
+def row_or_column(n: int | None, terms: Terms) -> MepError:
+    return MepError(
+        f"{terms.name}: shape ({n},) could be one row for all or one value a row. "
+        f"Reshape it to (1, {n}) for one row, or give class ids to {terms.labels}."
+    )
+
+
+def is_one_row_for_all(shape: Shape, scores: Shape, terms: Terms, may_share: bool = True) -> bool:
     """Whether a mask of `shape` is one row that all rows share. Refuses one that does not fit."""
     n = scores[-1]
-    if len(scores) > 1 and shape:
+    if may_share and len(scores) > 1 and shape:
         if shape == (n,) and shape == scores[:-1]:
-            raise MepError(
-                f"{terms.name}: shape {show_shape(shape)} could be one row for all or one value a "
-                f"row. Reshape it to (1, {n}) for one row, or give class ids to {terms.labels}."
-            )
+            raise row_or_column(n, terms)
         one_row = len(shape) in (1, 2, len(scores)) and set(shape[:-1]) <= {1}
         if one_row and shape != scores and n in (None, shape[-1]):
             return True

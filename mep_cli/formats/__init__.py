@@ -1,0 +1,1 @@
+"""Readers and writers of chunks, one file a format. Nothing here knows of margins."""

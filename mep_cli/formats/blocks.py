@@ -1,0 +1,100 @@
+"""A run of records of a nested array, whatever file it came from."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def aligned_empty(count: int, dtype: np.dtype) -> np.ndarray:
+    """A flat array on a 64-byte boundary, which JAX can use in place."""
+    size = count * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The `count` lists at one depth."""
+
+    count: int
+    sizes: int | np.ndarray  # Their common length, or the length of each.
+    null: np.ndarray | None = None  # Which are null. Unless the length is common, those are empty.
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.broadcast_to(np.asarray(self.sizes, np.int64), (self.count,))
+
+    @property
+    def width(self) -> int | None:
+        """The length that all have, if they do."""
+        if isinstance(self.sizes, int):
+            return self.sizes
+        return int(self.sizes[0]) if self.count and (self.sizes == self.sizes[0]).all() else None
+
+    def start_of(self, index: int) -> int:
+        """Where list `index` starts at the next depth."""
+        return index * self.sizes if isinstance(self.sizes, int) else int(self.sizes[:index].sum())
+
+
+@dataclass(frozen=True)
+class Block:
+    """A record is one step along the first axis: a row of a table, or a line of text."""
+
+    values: np.ndarray  # Flat, in C order.
+    axes: tuple[Axis, ...]  # From the records' own lists inwards; none if records are scalars.
+    missing: np.ndarray | None = None  # Null values, which are NaN if floats and else 0.
+    batch: Any = None  # The table's rows that this came from, to carry their other columns.
+
+    @property
+    def records(self) -> int:
+        return self.axes[0].count if self.axes else len(self.values)
+
+    @classmethod
+    def dense(cls, values: np.ndarray, shape: Sequence[int]) -> "Block":
+        axes = (Axis(math.prod(shape[:depth]), shape[depth]) for depth in range(1, len(shape)))
+        return cls(values.reshape(-1), tuple(axes))
+
+    def part(self, start: int, stop: int) -> "Block":
+        """Records `start` to `stop`."""
+        axes = []
+        for axis in self.axes:
+            sizes = axis.sizes if isinstance(axis.sizes, int) else axis.sizes[start:stop]
+            axes.append(
+                Axis(stop - start, sizes, None if axis.null is None else axis.null[start:stop])
+            )
+            start, stop = axis.start_of(start), axis.start_of(stop)
+        missing = None if self.missing is None else self.missing[start:stop]
+        return Block(self.values[start:stop], tuple(axes), missing)
+
+
+def _join_flags(flags: Sequence[np.ndarray | None], counts: Sequence[int]) -> np.ndarray | None:
+    if all(flag is None for flag in flags):
+        return None
+    pairs = zip(flags, counts, strict=True)
+    return np.concatenate(
+        [np.zeros(count, bool) if flag is None else flag for flag, count in pairs]
+    )
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """The records of one array's blocks, in order."""
+    if len(blocks) == 1:
+        return blocks[0]
+    axes = []
+    for parts in zip(*(block.axes for block in blocks), strict=True):
+        counts, sizes = [part.count for part in parts], parts[0].sizes
+        if not isinstance(sizes, int):
+            sizes = np.concatenate([part.lengths for part in parts])
+        axes.append(Axis(sum(counts), sizes, _join_flags([part.null for part in parts], counts)))
+    missing = _join_flags([b.missing for b in blocks], [len(b.values) for b in blocks])
+    return Block(np.concatenate([block.values for block in blocks]), tuple(axes), missing)

@@ -1,0 +1,202 @@
+"""Works out how delimited text is laid out, from its first lines."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from mep_cli.formats.base import TextOptions
+from mep_cli.formats.cells import Decimal, cell_kind
+from mep_cli.formats.records import SPACES, Record, whole_records
+from mep_cli.formats.text_table import column_kind
+from mep_cli.rules.errors import MepError
+from mep_cli.rules.limits import check_classes
+
+_DELIMITERS = (",", "\t", ";", "|", SPACES)
+_VALUES = {"int", "float", "bool", "list"}
+# So many records, and so many cells at each end of them, decide.
+_RECORDS = 64
+_CELLS = 64
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    decimal: Decimal
+    width: int
+    names: list[str] | None
+    header_is_comment: bool
+    skipped: int  # Lines before the first row.
+    titles: int  # Those of them that are neither the header nor blank.
+    first_is_number: bool  # If so, a line that starts with # cannot be a row.
+
+
+def _ends(width: int) -> list[int]:
+    return sorted({*range(min(width, _CELLS)), *range(max(0, width - _CELLS), width)})
+
+
+def _has_values(record: Record) -> bool:
+    cells = record.cells
+    return any(cell_kind(cells[i]) in _VALUES for i in _ends(len(cells)))
+
+
+def _without_comments(lines: list[str]) -> list[str]:
+    return [line for line in lines if not line.startswith("# ")] or lines
+
+
+def _misfit(lines: list[str], delimiter: str) -> tuple[bool, bool, float]:
+    """How badly a delimiter fits: it yields no values, rows of unlike widths, or much text."""
+    found = whole_records(lines, delimiter, _RECORDS)
+    rows = [record for record in found if _has_values(record)]
+    if not rows:
+        return True, delimiter == SPACES, -max((len(record.cells) for record in found), default=0)
+    rows = rows[len(rows) // 2 :]  # Titles and headers come first.
+    cells = [
+        record.cells[i]
+        for record in found
+        if record.start >= rows[0].start
+        for i in _ends(len(record.cells))
+    ]
+    text = sum(len(cell) for cell in cells if cell_kind(cell) == "text")
+    return False, len({len(record.cells) for record in rows}) > 1, text / sum(map(len, cells))
+
+
+def _delimiter(lines: list[str]) -> str:
+    lines = _without_comments(lines)
+    present = [
+        d for d in _DELIMITERS if d == "," or any(d in line for line in lines[: 2 * _RECORDS])
+    ]
+    return present[0] if len(present) == 1 else min(present, key=lambda d: _misfit(lines, d))
+
+
+def _counts_from_zero(cells: list[str]) -> bool:
+    """Whether the numbers among the cells are 0, 1, 2 and so on, as pandas names its columns."""
+    numbers = (cell.strip() for cell in cells if cell_kind(cell) in _VALUES)
+    return next(numbers, None) == "0" and all(cell == str(i) for i, cell in enumerate(numbers, 1))
+
+
+def is_settled(lines: list[str]) -> bool:
+    """Whether these first lines of a pipe show a row for certain, so that no more are needed."""
+    found = whole_records(_without_comments(lines), _delimiter(lines), _RECORDS)
+    if not found or not _has_values(found[-1]) or found[-1].cells[0].startswith("#"):
+        return False
+    cells = found[-1].cells
+    if len(cells) > 1 and _counts_from_zero(cells):
+        return False
+    all_values = all(cell_kind(cells[i]) in _VALUES for i in _ends(len(cells)))
+    return all_values or (len(found) > 1 and len(found[-2].cells) == len(cells))
+
+
+class _Sample:
+    def __init__(self, name: str, lines: list[str], options: TextOptions) -> None:
+        self.name, self.options = name, options
+        self.delimiter = _delimiter(lines)
+        self.found = whole_records(lines, self.delimiter, 4 * _RECORDS)
+        if not self.found:
+            raise MepError(f"{name}: has no rows, or a quote that never closes. Check the file.")
+        plain = [r for r in self.found if not lines[r.start].startswith("# ")] or self.found
+        valued = [record for record in plain if _has_values(record)]
+        # Of two widths that are as common, the later one, since titles come first.
+        self.width = Counter(len(r.cells) for r in reversed(valued or plain)).most_common(1)[0][0]
+        check_classes(self.width, name)
+        rows = [record.cells for record in valued if len(record.cells) == self.width]
+        rows = rows[-_RECORDS:][min(len(rows), _RECORDS) // 2 :]
+        self.numeric = [
+            i for i in _ends(self.width) if rows and column_kind(r[i] for r in rows) != "text"
+        ]
+
+    def _is_row(self, cells: list[str]) -> bool:
+        if cells[0].startswith("#") and (0 in self.numeric or len(cells) != self.width):
+            return False
+        kinds = {cell_kind(cells[i]) for i in self.numeric if i < len(cells)}
+        if "text" in kinds:  # A row with a typo must not pass for a header.
+            return len(cells) == self.width and bool(kinds & {"float", "list"})
+        return bool(kinds & _VALUES)
+
+    def _is_all_empty(self, index: int) -> bool:
+        cells = self.found[index].cells
+        return len(cells) == self.width and all(
+            cell_kind(cells[i]) == "empty" for i in self.numeric
+        )
+
+    def first_row(self) -> int:
+        """The index of the first record that can be a row."""
+        first = next((i for i, record in enumerate(self.found) if self._is_row(record.cells)), None)
+        if first is not None:
+            while first and self._is_all_empty(first - 1):  # Rows of NaN, as pandas writes them.
+                first -= 1
+            return first
+        # Names alone, or words all the way down.
+        first = next(i for i, record in enumerate(self.found) if len(record.cells) == self.width)
+        repeats = any(record.cells == self.found[first].cells for record in self.found[first + 1 :])
+        return first + (not repeats if self.options.header is None else self.options.header)
+
+    def names_above(self, first: int) -> tuple[list[str] | None, bool]:
+        """The names in the record before the first row, and whether that is a comment."""
+        if not first:
+            return None, False
+        names = self.found[first - 1].cells
+        comment = names[0].startswith("#") and (names[0] != "#" or self.delimiter == SPACES)
+        if comment:
+            names = names[1:] if names[0] == "#" else [names[0].lstrip("# "), *names[1:]]
+        elif len(names) == self.width - 1 > 1 and first < len(self.found):
+            counts_rows = self.found[first].cells[0] == "1"
+            if self.delimiter != SPACES and (counts_rows or 0 not in self.numeric):
+                names = ["", *names]  # R gives its column of row names no name.
+        padded_title = self.width > 1 and not any(names[1:])
+        if len(names) != self.width or padded_title:
+            return None, False
+        if self.options.header is False and not comment and self.options.leader_names is None:
+            raise MepError(
+                f"{self.name}: line {self.found[first - 1].start + 1} holds names, not numbers. "
+                "Leave out --no-header."
+            )
+        return names, comment
+
+    def numbers_are_names(self, first: int) -> bool:
+        """Judge a first line that could be a row."""
+        cells, options = self.found[first].cells, self.options
+        counting = _counts_from_zero(cells)
+        if options.header is not None:
+            # The flag speaks of the first argument, and of other files that start the same way.
+            alike = options.leader_names in (None, tuple(cells)) or counting
+            return options.header and alike
+        if not counting or self.width == 1:
+            return False
+        rest = [r.cells for r in self.found[first + 1 :] if len(r.cells) == self.width]
+        counted = [i for i in self.numeric if cell_kind(cells[i]) == "int"]
+        if not cells[0] or (rest and all(cell_kind(r[i]) != "int" for r in rest for i in counted)):
+            return True
+        if not options.holds_scores:
+            # No mask holds a 2. Else a wrong guess leaves a row too many, which is refused.
+            return self.width > 2 and bool(rest) and all(set(r) <= {"0", "1"} for r in rest)
+        raise MepError(
+            f"{self.name}: cannot tell whether its first line ({','.join(cells[:4])}) is a row or "
+            "pandas' column names. Add --header or --no-header."
+        )
+
+    def decimal(self, first: int) -> Decimal:
+        rows = [record.cells for record in self.found[first:] if len(record.cells) == self.width]
+        floats = "".join(r[i] for r in rows for i in self.numeric if cell_kind(r[i]) == "float")
+        if "." in floats or ("," not in floats and self.delimiter != ";"):
+            return "point"
+        return "comma" if "," in floats else "either"
+
+
+def sniff(name: str, lines: list[str], options: TextOptions) -> Dialect:
+    sample = _Sample(name, lines, options)
+    first = sample.first_row()
+    names, comment = sample.names_above(first)
+    if first < len(sample.found) and len(cells := sample.found[first].cells) == sample.width:
+        # A comment or a title can look like names, above the real ones.
+        doubtful = names is None or (comment and _counts_from_zero(cells))
+        if doubtful and sample.numbers_are_names(first):
+            names, comment, first = cells, False, first + 1
+    return Dialect(
+        delimiter=sample.delimiter,
+        decimal=sample.decimal(first),
+        width=sample.width,
+        names=None if names is None else [cell.strip() for cell in names],
+        header_is_comment=comment,
+        skipped=sample.found[first - 1].stop if first else 0,
+        titles=first - (names is not None),
+        first_is_number=0 in sample.numeric,
+    )

@@ -1,0 +1,202 @@
+"""JSON Lines: a list or an object on each line."""
+
+import json
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mep_cli.formats import arrow_values as arrow
+from mep_cli.formats.base import Layout, Sink
+from mep_cli.formats.blocks import Block
+from mep_cli.formats.cells import cell_kind, strings
+from mep_cli.formats.lines import SAMPLE_LINES, Lines
+from mep_cli.formats.table import Kind
+from mep_cli.formats.table_output import Slot
+from mep_cli.formats.text_output import TextWriter, digits, glue, list_cells, put
+from mep_cli.formats.text_table import TextBatch, TextTable
+from mep_cli.rules.errors import MepError
+
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)  # Only the extent of a value is needed.
+_SIGN = re.compile(r"\s*(\S)\s*")
+
+
+def recognises(lines: Lines) -> bool:
+    while not any(map(str.strip, lines.sample)) and lines.extend_sample():
+        pass
+    first = next(filter(None, map(str.strip, lines.sample)), "")
+    is_list = (
+        first.startswith("[") and first.endswith("]") and "\t" not in first and ";" not in first
+    )
+    if first == "[":
+        raise MepError(
+            f"{lines.source.name}: is one JSON value over many lines. Write one row a line, "
+            "as with: jq -c '.[]'"
+        )
+    one_or_several = cell_kind(first) in ("int", "empty") and any(
+        line.startswith("[") for line in lines.sample
+    )
+    return first.startswith("{") or is_list or one_or_several
+
+
+def _members(line: str) -> dict[str, str]:
+    """The text of each member of an object, as it was written. Raises ValueError if it is none."""
+
+    def after(at: int, signs: str) -> tuple[str, int]:
+        match = _SIGN.match(line, at)
+        if not match or match[1] not in signs:
+            raise ValueError(f"expected {' or '.join(signs)} at character {at + 1}")
+        return match[1], match.end()
+
+    members: dict[str, str] = {}
+    sign, at = after(0, "{")
+    if line[at : at + 1] == "}":
+        sign, at = after(at, "}")
+    while sign != "}":
+        after(at, '"')
+        key, at = _DECODER.raw_decode(line, at)
+        _, start = after(at, ":")
+        at = _DECODER.raw_decode(line, start)[1]
+        if key in members:
+            raise ValueError(f"the key {key!r} is repeated")
+        members[key] = line[start:at]
+        sign, at = after(at, ",}")
+    if at < len(line):
+        raise ValueError("something follows the object")
+    return members
+
+
+def _key(name: str) -> str:
+    return f"{json.dumps(name, ensure_ascii=False)}: "
+
+
+class JsonLinesFile(TextTable):
+    """A cell is a member's JSON text, or empty if it is absent. One more cell at the end of each
+    record holds the members whose keys the sample did not show."""
+
+    format = "jsonl"
+
+    def __init__(self, lines: Lines) -> None:
+        super().__init__(lines)
+        while lines.source.can_seek and lines.extend_sample():
+            pass
+        self.has_header = next(filter(None, map(str.strip, lines.sample))).startswith("{")
+        self.names = ["target"]
+        self.keeps_late_keys = False
+        if self.has_header:
+            objects = (self._parse(number, line) for number, line in self._sample_lines())
+            self.names = list(dict.fromkeys(key for members in objects for key in members))
+
+    def _sample_lines(self) -> list[tuple[int, str]]:
+        return [pair for pair in enumerate(self.lines.sample, 1) if pair[1].strip()][:SAMPLE_LINES]
+
+    def _parse(self, number: int, line: str) -> dict[str, str]:
+        try:
+            return _members(line)
+        except (ValueError, RecursionError) as error:
+            raise MepError(
+                f"{self.name}: line {number} is not a whole JSON object ({getattr(error, 'msg', error)}). "
+                "Write one object a line."
+            ) from None
+
+    def _cells(self, number: int, line: str) -> list[str]:
+        if not self.has_header:
+            return [line.strip(), ""]
+        members = self._parse(number, line)
+        cells = [members.pop(name, "") for name in self.names]
+        if members and self.carries and not self.keeps_late_keys:
+            raise MepError(
+                f"{self.name}: line {number} has a key, {next(iter(members))!r}, that the first "
+                "lines lack, so it has no column. Write JSON Lines, or give line 1 that key."
+            )
+        return [*cells, ", ".join(_key(key) + value for key, value in members.items())]
+
+    def sample_records(self) -> list[list[str]]:
+        return [self._cells(number, line) for number, line in self._sample_lines()]
+
+    def kind(self, column: int) -> Kind:
+        if not self.has_header and self._depth(column):
+            return "list"
+        return super().kind(column)
+
+    def value_of(self, cell: str) -> str:
+        return json.loads(cell) if cell.startswith('"') and self.has_header else cell
+
+    def carried_field(self, column: int) -> pa.Field:
+        """Typed by the sample. Objects, and members of mixed types, stay JSON text."""
+        if self.roles.get(column, "groups") != "groups":
+            return super().carried_field(column)
+        try:
+            kind = pa.array([json.loads(cell or "null") for cell in self.sample(column)]).type
+        except (ValueError, OverflowError, pa.ArrowException):
+            kind = pa.null()
+        leaf = arrow.leaf_of(kind)
+        plain = not (pa.types.is_null(leaf) or pa.types.is_struct(leaf))
+        return pa.field(self.names[column], kind if plain else pa.string())
+
+    def convert(self, batch: TextBatch, column: int, kind: pa.DataType) -> pa.Array:
+        cells = [None if cell in ("", "null") else cell for cell in batch.text(column).to_pylist()]
+        try:
+            if kind == pa.string():
+                return pa.array([cell and self.value_of(cell) for cell in cells], kind)
+            return pa.array([json.loads(cell or "null") for cell in cells]).cast(kind)
+        except (ValueError, OverflowError, pa.ArrowException):
+            raise MepError(
+                f"{self.name}: from line {batch.line_numbers[0]} on, {self.names[column]!r} is not "
+                f"always {kind}, as on the first lines. Write JSON Lines, or give it one type."
+            ) from None
+
+    def pieces(self) -> Iterator[TextBatch]:
+        for run in self.lines.runs(0):
+            filled = [pair for pair in enumerate(run.lines, run.first) if pair[1].strip()]
+            cells = [cell for number, line in filled for cell in self._cells(number, line)]
+            yield TextBatch(
+                self, strings(cells), len(self.names) + 1, [number for number, _ in filled]
+            )
+
+
+class JsonLinesWriter(TextWriter):
+    def __init__(self, sink: Sink, layout: Layout) -> None:
+        super().__init__(sink, layout)
+        if isinstance(self.table, JsonLinesFile):
+            self.table.keeps_late_keys = True
+        named = layout.added_name or (self.table and self.table.has_header)
+        self._bare = not named and not any(slot.carried for slot in self.slots)
+
+    def _carried(self, block: Block, slot: Slot) -> pa.Array:
+        """Empty where the member is absent."""
+        if isinstance(self.table, JsonLinesFile):
+            return block.batch.text(slot.origin)
+        cells = self.cells_of(block.batch.carried(slot.origin), slot.name, as_json=True)
+        return strings([cell or "null" for cell in cells])
+
+    def lines(self, block: Block) -> pa.Array:
+        if self._bare:
+            return list_cells(block)
+        members, numbers = [], None
+        for slot in self.slots:
+            if slot.carried:
+                cells = self._carried(block, slot)
+            elif slot.position is None:
+                cells = list_cells(block)
+            else:
+                numbers = digits(block, "null", as_json=True) if numbers is None else numbers
+                stride = len(numbers) // block.records
+                cells = numbers.take(
+                    arrow.from_numpy(np.arange(slot.position, len(numbers), stride))
+                )
+            members.append(_unless_empty(cells, glue(_key(slot.name), cells)))
+        if isinstance(self.table, JsonLinesFile):
+            late = block.batch.text(len(self.table.names))
+            members.append(_unless_empty(late, late))
+        return glue("{", glue(*members, between=", "), "}")
+
+    def finish(self) -> None:
+        """Every line is already out."""
+
+
+def _unless_empty(cells: pa.Array, members: pa.Array) -> pa.Array:
+    empty = arrow.leaf_values(pc.binary_length(cells))[0] == 0
+    return put(members, empty, pa.nulls(len(cells), members.type))

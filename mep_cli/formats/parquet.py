@@ -1,0 +1,127 @@
+"""Parquet."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mep_cli.formats.arrow_table import ArrowBatch, ArrowTable, reading_arrow
+from mep_cli.formats.base import ChunkSize, Layout, Sink, Writer
+from mep_cli.formats.blocks import Block
+from mep_cli.formats.gate import Gate
+from mep_cli.formats.stream import Input
+from mep_cli.formats.table import Batch
+from mep_cli.formats.table_output import ArrowRows
+from mep_cli.rules.errors import MepError
+
+_ROW_GROUP_BYTES = 32 * 2**20
+_CODECS = {"UNCOMPRESSED": "none", "GZIP": "gzip", "BROTLI": "brotli", "ZSTD": "zstd", "LZ4": "lz4"}
+
+
+def _leaves(kind: pa.DataType) -> int:
+    """How many Parquet columns store a field of this type."""
+    kind = getattr(kind, "storage_type", kind)
+    return sum(_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
+
+
+class ParquetFile(ArrowTable):
+    format = "parquet"
+
+    def __init__(self, source: Input) -> None:
+        source.make_seekable()
+        with reading_arrow(source.name):
+            metadata = pq.read_metadata(source.raw)
+            # Both settings are needed to keep one giant row group out of memory. Each column has
+            # a buffer of its own.
+            buffer = max(2**12, min(2**20, 2**25 // max(1, metadata.num_columns)))
+            self._file = pq.ParquetFile(
+                source.raw,
+                metadata=metadata,
+                pre_buffer=False,
+                buffer_size=buffer,
+                page_checksum_verification=True,
+            )
+            super().__init__(source, self._file.schema_arrow)
+        self.rows = metadata.num_rows
+        self._groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+        self._leaves: list[range] = []
+        for field in self.schema:
+            start = self._leaves[-1].stop if self._leaves else 0
+            self._leaves.append(range(start, start + _leaves(field.type)))
+
+    def codec(self) -> str:
+        scores = next(column for column, role in self.roles.items() if role == "scores")
+        used = self._groups[0].column(self._leaves[scores][0]).compression if self._groups else ""
+        return _CODECS.get(used, "snappy")
+
+    def batches(self, size: ChunkSize) -> Iterator[Batch]:
+        columns = list(range(len(self.names))) if self.carries else sorted(self.roles)
+        leaves = [leaf for column in columns for leaf in self._leaves[column]]
+        seen = 0
+        with reading_arrow(self.name):
+            row_bytes = 1.0
+            for group in self._groups:
+                chunks = map(group.column, leaves)
+                total = sum(max(4 * c.num_values, c.total_uncompressed_size) for c in chunks)
+                row_bytes = max(row_bytes, total / max(1, group.num_rows))
+            # By number, since the public call takes a dot in a name for a nested field.
+            for batch in self._file.reader.iter_batches(
+                min(size.records(row_bytes), 2**31 - 1),
+                row_groups=range(len(self._groups)),
+                column_indices=leaves,
+                use_threads=False,
+            ):
+                seen += batch.num_rows
+                if batch.num_rows:
+                    yield ArrowBatch(self, dict(zip(columns, batch.columns, strict=True)))
+        if seen != self.rows:
+            raise MepError(
+                f"{self.name}: is damaged: it holds {seen:,} rows but claims {self.rows:,}. "
+                "Copy or save it again."
+            )
+
+
+open_file = ParquetFile
+
+
+class ParquetWriter(Writer):
+    def __init__(self, sink: Sink, layout: Layout) -> None:
+        super().__init__(sink, layout)
+        self._rows = ArrowRows(layout)
+        self.notes = self._rows.notes
+        self._gate = Gate(sink)
+        self._pending: list[pa.RecordBatch] = []
+        self._pending_bytes = 0
+        table = self._rows.table
+        # Dictionaries and statistics only slow the results down.
+        carried = [slot.name for slot in self._rows.slots if slot.carried]
+        with self._gate:
+            try:
+                self._writer = pq.ParquetWriter(
+                    self._gate,
+                    self._rows.schema,
+                    compression=table.codec() if isinstance(table, ParquetFile) else "snappy",
+                    use_dictionary=carried,
+                    write_statistics=carried,
+                )
+            except pa.ArrowException as error:
+                raise MepError(
+                    f"{sink.name}: Parquet cannot hold a column ({error}). Write Arrow instead."
+                ) from None
+
+    def write(self, block: Block) -> None:
+        self._pending.append(self._rows.batch(block))
+        self._pending_bytes += self._pending[-1].nbytes
+        if self._pending_bytes >= _ROW_GROUP_BYTES or len(self._pending) >= 4096:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._pending:
+            with self._gate:
+                self._writer.write_table(pa.Table.from_batches(self._pending))
+        self._pending, self._pending_bytes = [], 0
+
+    def finish(self) -> None:
+        self._flush()
+        with self._gate:
+            self._writer.close()

@@ -1,0 +1,60 @@
+"""Splits lines of delimited text into records of cells."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from mep_cli.rules.limits import MAX_LINE_BYTES
+
+SPACES = " "  # As a delimiter, any run of white space.
+
+
+@dataclass(frozen=True)
+class Record:
+    start: int  # The range of the given lines that it came from.
+    stop: int
+    cells: list[str]
+
+
+class OpenQuote(Exception):
+    """The lines end inside a quoted cell."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+
+
+def records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
+    """The records that are not blank. A quoted cell may span lines."""
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
+    numbered = enumerate(lines)
+
+    def lines_from(start: int, line: str) -> Iterator[str]:
+        yield line.strip() + "\n" if delimiter == SPACES else line
+        for _, more in numbered:
+            yield more
+        raise OpenQuote(start)
+
+    for start, line in numbered:
+        if not line.strip(" \r\n" if delimiter == "\t" else None):
+            continue
+        if '"' not in line or (line.startswith("# ") and line.count('"') % 2):
+            cells = line.split() if delimiter == SPACES else line.rstrip("\r\n").split(delimiter)
+            yield Record(start, start + 1, cells)
+        else:
+            spaced = delimiter == SPACES or f'{delimiter} "' in line
+            reader = csv.reader(
+                lines_from(start, line), delimiter=delimiter, skipinitialspace=spaced
+            )
+            cells = next(reader)
+            yield Record(start, start + reader.line_num, cells)
+
+
+def whole_records(lines: Iterable[str], delimiter: str, limit: int) -> list[Record]:
+    """The first records, up to any whose quote is still open."""
+    found: list[Record] = []
+    with suppress(OpenQuote, csv.Error):
+        for record in islice(records(lines, delimiter), limit):
+            found.append(record)
+    return found
