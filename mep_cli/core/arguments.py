@@ -16,7 +16,7 @@ from mep_cli.rules import marks
 from mep_cli.rules.dtypes import cast, target_dtype, working_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_classes
-from mep_cli.rules.margins import enforced_margin
+from mep_cli.rules.margins import check_margin_shape, enforced_margin
 from mep_cli.rules.marks import Terms
 
 # A NumPy or JAX array, a number, or nested lists of numbers.
@@ -92,11 +92,7 @@ def _traced_margin(asked: jax.Array, precision: np.dtype) -> jax.Array:
 
 def _margin(value: ArrayLike, shape: tuple[int, ...], precision: np.dtype) -> Any:
     margin = _array(value)
-    if margin.shape not in ((), shape[:-1]):
-        raise MepError(
-            f"margin: shape {margin.shape} does not fit. Give one number, or one for each row "
-            f"with shape {shape[:-1]}."
-        )
+    check_margin_shape(margin.shape, shape)
     if _is_concrete(margin):
         margin = enforced_margin(np.asarray(margin), precision)
     else:
@@ -113,8 +109,7 @@ def as_rows(
     axis: int,
 ) -> Rows:
     """The arguments with `axis` last."""
-    if (mask is None) == (labels is None):
-        raise MepError("name the positives with either mask= or labels=, and not both")
+    marks.check_one_of(mask, labels)
     scores = _array(scores)
     if not -scores.ndim <= axis < scores.ndim:
         raise MepError(f"axis={axis} does not exist in scores of shape {scores.shape}")

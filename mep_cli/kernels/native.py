@@ -29,4 +29,6 @@ def solve(rows: Rows, request: Request, vector_path: str) -> Solution:
     status, targets, levels = call(
         rows.scores, rows.marks, where, rows.margin, norm=request.norm, path=vector_path
     )
-    return Solution(status, targets if request.targets else None, levels if request.levels else None)
+    return Solution(
+        status, targets if request.targets else None, levels if request.levels else None
+    )

@@ -54,7 +54,9 @@ def _shrink(parts: _Extremes) -> _Extremes:
     whole = (a[..., : count * _BLOCK].reshape(*leading, _BLOCK, count) for a in parts)
     blocks = _extremes(_Extremes(*whole), axis=-2)
     pairs = zip(blocks, parts, strict=True)
-    return _Extremes(*(jnp.concatenate([b[..., 0, :], a[..., count * _BLOCK :]], -1) for b, a in pairs))
+    return _Extremes(
+        *(jnp.concatenate([b[..., 0, :], a[..., count * _BLOCK :]], -1) for b, a in pairs)
+    )
 
 
 def _level(
@@ -122,7 +124,9 @@ def solve(rows: Rows, request: Request) -> Solution:
     if request.targets:
         bits = bitcast(rows.scores, keys.int_dtype(dtype))
         bits = jnp.where(moved & positive & (key < floor), keys.to_stored_bits(floor, dtype), bits)
-        bits = jnp.where(moved & negative & (key > ceiling), keys.to_stored_bits(ceiling, dtype), bits)
+        bits = jnp.where(
+            moved & negative & (key > ceiling), keys.to_stored_bits(ceiling, dtype), bits
+        )
         nan_bits = np.array(np.nan, dtype).view(bits.dtype)
         targets = bitcast(jnp.where(invalid & (positive | negative), nan_bits, bits), dtype)
     if request.levels:

@@ -42,10 +42,10 @@ def _partitioned(solver: Solver, rows: Rows) -> Solution:
     results, result_structure = jax.tree.flatten(jax.eval_shape(solver, rows))
 
     def flat(*arrays: jax.Array) -> list[jax.Array]:
-        return jax.tree.leaves(solver(structure.unflatten(arrays)))
+        return jax.tree.leaves(solver(jax.tree.unflatten(structure, arrays)))
 
     def partition(mesh: Any, shapes: Any, _: Any) -> tuple[Any, ...]:
-        inputs, outputs = _row_specs(shapes[0].sharding.spec, structure.unflatten(shapes))
+        inputs, outputs = _row_specs(shapes[0].sharding.spec, jax.tree.unflatten(structure, shapes))
         shardings = tuple(NamedSharding(mesh, spec) for spec in jax.tree.leaves(inputs))
         return mesh, flat, [NamedSharding(mesh, outputs)] * len(results), shardings
 
@@ -62,7 +62,7 @@ def _partitioned(solver: Solver, rows: Rows) -> Solution:
         infer_sharding_from_operands=lambda *arguments: partition(*arguments)[2],
         sharding_rule=f"{', '.join(rules[: len(arrays)])} -> {', '.join(rules[len(arrays) :])}",
     )
-    return result_structure.unflatten(call(*arrays))
+    return jax.tree.unflatten(result_structure, call(*arrays))
 
 
 def over_auto_axes(solver: Solver, rows: Rows) -> Solution:

@@ -48,7 +48,9 @@ def sides(rows: Rows) -> tuple[jax.Array, jax.Array]:
     if marks.dtype == jnp.bool_:
         marked = marks
     elif marks.shape[-1] <= _COMPARED_LABELS:
-        columns = jax.lax.broadcasted_iota(jnp.int32, (1,) * (len(shape) - 1) + shape[-1:], len(shape) - 1)
+        columns = jax.lax.broadcasted_iota(
+            jnp.int32, (1,) * (len(shape) - 1) + shape[-1:], len(shape) - 1
+        )
         marked = columns == marks[..., :1]
         for i in range(1, marks.shape[-1]):
             marked |= columns == marks[..., i : i + 1]

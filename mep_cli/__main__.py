@@ -1,0 +1,3 @@
+from mep_cli.cli.main import main
+
+main()

@@ -1,0 +1,247 @@
+"""Benchmarks of whole commands on files, each run in a process of its own."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mep_cli.bench.timing import Part, Result, Setup
+from mep_cli.bench.workloads import MARGIN, Shape, labels_of, normal, random_mask
+from mep_cli.rules.errors import MepError
+
+_SECTION = "Whole commands, on float32 rows of 1,000 classes with one positive"
+_CLASSES = 1000
+_SHARDS = 200
+
+# A child's peak memory starts from its parent's, so a small process stands between.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+sys.exit(status != 0)
+"""
+_REWRITE = """
+import os, sys, pyarrow.parquet as pq
+pq.write_table(pq.read_table(sys.argv[1]), "out", use_dictionary=["label"], write_statistics=["label"])
+os.fsync(os.open("out", os.O_RDONLY))
+"""
+_CREATE = """
+import os, sys
+os.mkdir("out")
+for i in range(int(sys.argv[1])):
+    with open(f"out/{i}", "wb", buffering=0) as file:
+        file.write(b"0")
+        os.fsync(file.fileno())
+"""
+
+_folders: set[str] = set()
+
+
+def abandon_all() -> None:
+    """Remove the scratch files. Safe in a signal handler."""
+    for folder in list(_folders):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class _Cost:
+    seconds: float
+    megabytes: float
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="mep-bench-") as folder:
+        _folders.add(folder)
+        yield Path(folder)
+    _folders.discard(folder)
+
+
+def _run(folder: Path, command: list[str]) -> _Cost:
+    done = subprocess.run(
+        [sys.executable, "-Sc", _LAUNCHER, *command], cwd=folder, capture_output=True, text=True
+    )
+    if done.returncode:
+        raise MepError(f"a timed command failed: {(done.stderr + done.stdout).strip()[-400:]}")
+    return _Cost(*map(float, done.stdout.split()[-2:]))
+
+
+def _race(setup: Setup, folder: Path, commands: Mapping[str, list[str]]) -> dict[str, _Cost]:
+    """Whatever a command writes as "out" is removed, and the disk is idle, before the next."""
+    costs: dict[str, list[_Cost]] = {name: [] for name in commands}
+    for _ in range(setup.repeats or 5):
+        for name, command in commands.items():
+            shutil.rmtree(folder / "out", ignore_errors=True)
+            (folder / "out").unlink(missing_ok=True)
+            os.sync()
+            costs[name].append(_run(folder, command))
+    return {
+        name: _Cost(statistics.median(c.seconds for c in runs), max(c.megabytes for c in runs))
+        for name, runs in costs.items()
+    }
+
+
+def _mep(setup: Setup, command: str, *arguments: str) -> list[str]:
+    placed = ["--device", setup.device, "--kernel", setup.asked_kernel] * (command == "project")
+    shared = ["--margin", str(MARGIN), "--norm", setup.norms[0], "-q"]
+    return [sys.executable, "-m", "mep_cli", command, *arguments, *placed, *shared]
+
+
+def _python(code: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-c", code, *arguments]
+
+
+def _data(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    return normal(rows, _CLASSES), random_mask(Shape.of(rows, _CLASSES, 1))
+
+
+def _save(folder: Path, name: str, scores: np.ndarray, mask: np.ndarray) -> list[str]:
+    for path, array in ((folder / f"{name}.npy", scores), (folder / f"mask-{name}.npy", mask)):
+        path.parent.mkdir(exist_ok=True)
+        np.save(path, array)
+    return [f"{name}.npy", "--mask", f"mask-{name}.npy"]
+
+
+def _results(
+    work: str, costs: Mapping[str, _Cost], ratios: Mapping[str, tuple[float, str]]
+) -> list[Result]:
+    """`ratios` has, for some commands, the figure and what it compares."""
+    return [
+        Result(
+            _SECTION,
+            work,
+            name,
+            cost.seconds,
+            None,
+            {"rival": ratios[name][0]} if name in ratios else {},
+            cost.megabytes,
+            ratios[name][1] if name in ratios else "",
+        )
+        for name, cost in costs.items()
+    ]
+
+
+def _npy(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
+    scores, mask = _data(megabytes * 250)
+    sizes = {"big": len(scores), "tenth": len(scores) // 10, "tiny": 8}
+    big, tenth, tiny = (
+        _save(folder, name, scores[:rows], mask[:rows]) for name, rows in sizes.items()
+    )
+    del scores, mask
+    _run(folder, _mep(setup, "project", *big, "-o", "targets.npy"))
+    costs = _race(
+        setup,
+        folder,
+        {
+            "cp and sync": ["sh", "-c", "cp big.npy out && sync out"],
+            "project": _mep(setup, "project", *big, "-o", "out"),
+            "project, a tenth": _mep(setup, "project", *tenth, "-o", "out"),
+            "project, 8 rows": _mep(setup, "project", *tiny, "-o", "out"),
+            "import jax": _python("import jax"),
+            "verify --scores": _mep(setup, "verify", "targets.npy", *big[1:], "--scores", big[0]),
+        },
+    )
+    copy, whole, part, start, jax, verify = (cost.seconds for cost in costs.values())
+    return _results(
+        f"{megabytes:,} MB .npy",
+        costs,
+        {
+            "project": ((whole - start) / copy, "less start-up, against cp and sync"),
+            "project, a tenth": (
+                (part - start) / (whole - start),
+                "against the whole, both less start-up",
+            ),
+            "project, 8 rows": (start / jax, "against import jax"),
+            "verify --scores": (verify / whole, "against project"),
+        },
+    )
+
+
+def _parquet(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    scores, mask = _data(megabytes * 100)
+    logits = pa.FixedSizeListArray.from_arrays(scores.reshape(-1), _CLASSES)
+    table = pa.table({"logits": logits, "label": labels_of(mask)[:, 0]})
+    for name, rows in (("big", table), ("tiny", table.slice(0, 8))):
+        pq.write_table(
+            rows, folder / f"{name}.parquet", row_group_size=len(rows), use_dictionary=["label"]
+        )
+    del scores, mask, logits, table, rows
+
+    def project(name: str, output: str = "out") -> list[str]:
+        return _mep(setup, "project", f"{name}.parquet:logits", "--labels", ":label", "-o", output)
+
+    _run(folder, project("big", "targets.parquet"))
+    _run(
+        folder,
+        _mep(
+            setup,
+            "verify",
+            "targets.parquet:logits",
+            "--labels",
+            ":label",
+            "--scores",
+            "big.parquet:logits",
+        ),
+    )
+    costs = _race(
+        setup,
+        folder,
+        {
+            "pyarrow": _python(_REWRITE, "big.parquet"),
+            "project": project("big"),
+            "pyarrow, 8 rows": _python(_REWRITE, "tiny.parquet"),
+            "project, 8 rows": project("tiny"),
+        },
+    )
+    theirs, ours, their_start, our_start = (cost.seconds for cost in costs.values())
+    net = (ours - our_start) / (theirs - their_start)
+    note = f"against pyarrow's read, write and sync; {net:.2f} with both less start-up"
+    return _results(
+        f"{megabytes * 0.4:,.0f} MB row group", costs, {"project": (ours / theirs, note)}
+    )
+
+
+def _shards(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
+    rows = max(1, megabytes // 10)
+    scores, mask = _data(_SHARDS * rows)
+    whole = _save(folder, "whole", scores, mask)
+    for i in range(_SHARDS):
+        _save(folder, f"shards/{i}", scores[i * rows :][:rows], mask[i * rows :][:rows])
+    costs = _race(
+        setup,
+        folder,
+        {
+            "one file": _mep(setup, "project", *whole, "-o", "out"),
+            "shards": _mep(setup, "project", "shards", "--mask", "mask-shards", "-o", "out"),
+            "create and sync": _python(_CREATE, str(_SHARDS)),
+            "create none": _python(_CREATE, "0"),
+        },
+    )
+    one, many, creating, start = (cost.seconds for cost in costs.values())
+    ratio = (many - (creating - start)) / one
+    work = f"{_SHARDS} shards of {rows * _CLASSES * 4 // 1000:,} kB"
+    return _results(work, costs, {"shards": (ratio, "less creating and syncing, against one file")})
+
+
+def _in_scratch(
+    part: Callable[[Setup, Path, int], list[Result]], setup: Setup, megabytes: int
+) -> list[Result]:
+    with _scratch() as folder:
+        return part(setup, folder, megabytes)
+
+
+def parts(setup: Setup, megabytes: int) -> list[Part]:
+    return [partial(_in_scratch, part, setup, megabytes) for part in (_npy, _parquet, _shards)]

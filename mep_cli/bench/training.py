@@ -1,0 +1,92 @@
+"""Benchmarks of the loss and its gradient against softmax cross-entropy's."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mep_cli.bench.checking import reference
+from mep_cli.bench.timing import Part, Result, Setup, medians
+from mep_cli.bench.workloads import MARGIN, Shape, labels_of, normal, random_mask
+from mep_cli.core.losses import loss
+from mep_cli.rules.errors import MepError
+from mep_cli.rules.rows import Norm
+
+# From scores and labels, a call that gives the sum of the losses and its gradient.
+Maker = Callable[[Setup, np.ndarray, np.ndarray, Norm | None], Callable[[], tuple[Any, Any]]]
+
+_RIVAL = "cross-entropy"
+
+
+def _in_jax(
+    setup: Setup, scores: np.ndarray, labels: np.ndarray, norm: Norm | None
+) -> Callable[[], tuple[Any, Any]]:
+    def total(x: jax.Array, y: jax.Array) -> jax.Array:
+        if norm:
+            return loss(x, labels=y, margin=MARGIN, norm=norm, kernel=setup.placement.kernel).sum()
+        return (
+            jax.nn.logsumexp(x, axis=1) - jnp.take_along_axis(x, y[:, None], axis=1)[:, 0]
+        ).sum()
+
+    step = jax.jit(jax.value_and_grad(total))
+    placed = jax.device_put((scores, labels), setup.placement.device, may_alias=False)
+    return lambda: jax.block_until_ready(step(*placed))
+
+
+def _in_torch(
+    setup: Setup, scores: np.ndarray, labels: np.ndarray, norm: Norm | None
+) -> Callable[[], tuple[Any, Any]]:
+    import torch
+
+    from mep_cli.torch import MEPLoss
+
+    x = torch.tensor(
+        scores.astype(np.float64), dtype=getattr(torch, scores.dtype.name), requires_grad=True
+    )
+    y = torch.tensor(labels).long()
+    criterion = (
+        MEPLoss(MARGIN, norm=norm, reduction="sum")
+        if norm
+        else torch.nn.CrossEntropyLoss(reduction="sum")
+    )
+
+    def step() -> tuple[Any, Any]:
+        value = criterion(x, y)
+        return value.detach(), torch.autograd.grad(value, x)[0]
+
+    return step
+
+
+def _race(setup: Setup, shape: Shape, framework: str, make: Maker) -> list[Result]:
+    section = f"Loss and gradient, {shape.rows:,} x {shape.classes:,} normal {shape.dtype} logits with label ids"
+    if make is _in_torch and (not find_spec("torch") or setup.placement.device.platform != "cpu"):
+        return [
+            Result(section, framework, "", None, note="timed on a CPU only, with the torch extra")
+        ]
+    scores, mask = normal(shape.rows, shape.classes).astype(shape.dtype), random_mask(shape)
+    labels = labels_of(mask)[:, 0]
+    with jax.enable_x64(shape.dtype == np.float64):
+        calls = {f"MEP {norm.upper()}": make(setup, scores, labels, norm) for norm in setup.norms}
+        for norm, call in zip(setup.norms, calls.values(), strict=True):
+            distance = np.abs(reference(scores, mask, norm) - scores.astype(np.float64))
+            expected = (distance**2 / 2 if norm == "l2" else distance).sum()
+            if not np.isclose(float(call()[0]), expected, rtol=1e-4):
+                raise MepError(
+                    f"the {framework} loss is wrong, so its time means nothing. Please report this."
+                )
+        seconds = medians(calls | {_RIVAL: make(setup, scores, labels, None)}, setup.repeats)
+    return [
+        Result(section, framework, name, taken, scores.size, {_RIVAL: taken / seconds[_RIVAL]})
+        for name, taken in seconds.items()
+    ]
+
+
+def parts(setup: Setup, shape: Shape) -> list[Part]:
+    return [
+        partial(_race, setup, shape, "JAX", _in_jax),
+        partial(_race, setup, shape, "PyTorch", _in_torch),
+    ]

@@ -1,0 +1,1 @@
+"""Checks of results, in NumPy. They share no code with any solver."""

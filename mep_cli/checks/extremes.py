@@ -1,0 +1,88 @@
+"""Each row's least positive and greatest negative."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mep_cli.rules.dtypes import FLOAT64, cast, working_dtype
+
+
+@dataclass(frozen=True)
+class Sides:
+    """Which entries of a (rows, n) matrix are positives, and which take part."""
+
+    shape: tuple[int, int]
+    positives: np.ndarray  # Flat indices, in order.
+    where: np.ndarray | None
+
+    @classmethod
+    def of(cls, shape: tuple[int, int], marks: np.ndarray, where: np.ndarray | None) -> "Sides":
+        """`marks` is a boolean mask or ids; it and `where` may be one row for all."""
+        if marks.dtype == bool:
+            positives = np.flatnonzero(np.broadcast_to(marks, shape))
+        else:
+            positives = (marks + np.arange(shape[0])[:, None] * shape[1])[marks >= 0]
+            positives = np.unique(positives) if marks.shape[1] > 1 else positives
+        if where is not None:
+            where = np.broadcast_to(where, shape)
+            positives = positives[where[np.divmod(positives, shape[1])]]
+        return cls(shape, positives, where)
+
+    def positives_of(self, row: int) -> np.ndarray:
+        first = row * self.shape[1]
+        start, stop = np.searchsorted(self.positives, [first, first + self.shape[1]])
+        return self.positives[start:stop] - first
+
+
+def by_row(
+    ufunc: np.ufunc, values: np.ndarray, rows: np.ndarray, count: int, empty: float
+) -> np.ndarray:
+    """Reduce `values`, whose `rows` are in order, to one for each of `count` rows."""
+    result = np.full(count, empty, FLOAT64)
+    if len(values):
+        starts = np.flatnonzero(np.concatenate([[True], rows[1:] != rows[:-1]]))
+        result[rows[starts]] = ufunc.reduceat(values, starts)
+    return result
+
+
+def exact(values: np.ndarray, precision: np.dtype) -> np.ndarray:
+    """As float64, with the subnormals of `precision` as the zeros that they count as."""
+    values = cast(values, FLOAT64)
+    return np.where(np.abs(values) < np.finfo(precision).smallest_normal, 0.0, values)
+
+
+@dataclass(frozen=True)
+class Extremes:
+    lowest: np.ndarray
+    highest: np.ndarray
+    skipped: np.ndarray
+    invalid: np.ndarray
+    negatives: np.ndarray  # The matrix, with -inf for all other entries.
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, sides: Sides, precision: np.dtype) -> "Extremes":
+        count, n = sides.shape
+        negatives = matrix.astype(working_dtype(matrix.dtype), order="C")
+        flat, rows = negatives.reshape(-1), sides.positives // n
+        lowest = by_row(np.minimum, flat[sides.positives], rows, count, np.inf)
+        flat[sides.positives] = -np.inf
+        if sides.where is not None:
+            np.copyto(negatives, -np.inf, where=~sides.where)
+        highest = negatives.max(axis=1) if n > 32 else negatives.T.copy().max(axis=0)
+        k = np.bincount(rows, minlength=count)
+        skipped = (k == 0) | (k == (n if sides.where is None else sides.where.sum(axis=1)))
+        invalid = ~skipped & ~((lowest > -np.inf) & (highest < np.inf))
+        return cls(exact(lowest, precision), exact(highest, precision), skipped, invalid, negatives)
+
+    def gap(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rounded gap, and what rounding took from it."""
+        with np.errstate(all="ignore"):
+            gap = self.lowest - self.highest
+            part = gap - self.lowest
+            error = (self.lowest - (gap - part)) - (self.highest + part)
+        return gap, np.where(np.isfinite(error), error, 0.0)
+
+    def meets(self, margin: float) -> np.ndarray:
+        """Whether the gap is at least `margin`, exactly."""
+        gap, error = self.gap()
+        return (gap > margin) | ((gap == margin) & (error >= 0))

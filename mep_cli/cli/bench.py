@@ -1,0 +1,160 @@
+"""`mep bench`."""
+
+from dataclasses import asdict
+from itertools import groupby
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mep_cli.cli import options, printing
+from mep_cli.cli.printing import say, say_table
+from mep_cli.rules.errors import MepError
+from mep_cli.rules.rows import Norm
+
+if TYPE_CHECKING:
+    from mep_cli.bench.timing import Result
+
+
+def bench(
+    rows: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="By default, enough for 4M entries.")
+    ] = None,
+    classes: Annotated[
+        int | None, typer.Option(metavar="N", min=2, help="By default 1,000.")
+    ] = None,
+    positives: Annotated[
+        int | None, typer.Option(metavar="K", min=1, help="In each row; by default 1.")
+    ] = None,
+    dtype: Annotated[options.DtypeName | None, typer.Option(help="By default float32.")] = None,
+    norm: Annotated[Norm | None, typer.Option(help="By default both.")] = None,
+    device: options.Device = "auto",
+    kernel: options.Kernel = "auto",
+    suite: Annotated[
+        bool, typer.Option("--suite", help="Time every shape, dtype and hard input, and the loss.")
+    ] = False,
+    loss: Annotated[
+        bool, typer.Option("--loss", help="Time the loss and its gradient against cross-entropy.")
+    ] = False,
+    files: Annotated[
+        bool, typer.Option("--files", help="Time whole commands on files, with their memory.")
+    ] = False,
+    megabytes: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            help="With --files: the size of the scores; by default 1,000. About five times that is needed in TMPDIR.",
+        ),
+    ] = None,
+    scores: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Time this .npy against normal scores of its shape."),
+    ] = None,
+    mask: Annotated[
+        str | None, typer.Option(metavar="FILE", help="With --scores: a .npy mask.")
+    ] = None,
+    labels: Annotated[
+        str | None, typer.Option(metavar="FILE", help="With --scores: .npy class ids.")
+    ] = None,
+    repeats: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="Turns for each rival; by default 21, or 5 for files."
+        ),
+    ] = None,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> int:
+    """Time mep in turn with its rivals on this machine, and check what is timed.
+
+    \b
+    Examples:
+      mep bench --classes 50257 --positives 20
+      mep bench --suite --files
+    """
+    from mep_cli.bench import commands, hardware, projections, training
+    from mep_cli.bench.timing import Setup
+    from mep_cli.bench.workloads import Shape
+
+    is_single = not (suite or files or scores)
+    options.refuse_unless(
+        is_single,
+        "shapes one workload, but --suite, --files and --scores have their own.",
+        rows=rows,
+        classes=classes,
+        positives=positives,
+        dtype=dtype,
+    )
+    options.refuse_unless(files, "is for --files.", megabytes=megabytes)
+    options.refuse_unless(scores is not None, "goes with --scores.", mask=mask, labels=labels)
+    if loss and positives:
+        raise MepError("--loss has one label a row, as cross-entropy does. Leave out --positives.")
+    setup = Setup.of(device, kernel, norm, repeats)
+    parts = []
+    if suite:
+        parts += projections.suite(setup)
+    if scores:
+        parts += projections.own_scores(setup, scores, mask, labels)
+    if suite or loss:
+        parts += training.parts(setup, Shape.of(rows or 128, classes or 50257, 1, dtype))
+    elif is_single:
+        parts += projections.against_rivals(
+            setup, Shape.of(rows, classes or 1000, positives or 1, dtype)
+        )
+    if files:
+        parts += commands.parts(setup, megabytes or 1000)
+
+    results: list[Result] = []
+    with printing.progress_bar("Timing", "workloads", quiet) as progress:
+        for done, part in enumerate(parts):
+            progress(done, len(parts))
+            results += part()
+    machine = hardware.describe(setup.placement)
+    if json:
+        printing.say_json({"hardware": machine, "results": [asdict(result) for result in results]})
+    else:
+        _say_results(results)
+        say(
+            "; ".join(
+                f"{key.replace('_', ' ')}: {value}" for key, value in machine.items() if value
+            )
+        )
+    return 0
+
+
+def _cells(result: "Result", rivals: list[str]) -> list[str]:
+    if result.seconds is None:
+        return ["", *[""] * len(rivals), result.note]
+    time = (
+        f"{result.seconds * 1e9 / result.entries:.2f} ns"
+        if result.entries
+        else f"{result.seconds:.2f} s"
+    )
+    ratios = [f"{ratio:.3g}" if (ratio := result.ratios.get(rival)) else "" for rival in rivals]
+    memory = f"peak {result.peak_megabytes:.0f} MB" if result.peak_megabytes else ""
+    return [time, *ratios, "; ".join(filter(None, [memory, result.note]))]
+
+
+def _say_results(results: list["Result"]) -> None:
+    for section, group in groupby(results, key=lambda result: result.section):
+        members = list(group)
+        rivals = list(dict.fromkeys(rival for result in members for rival in result.ratios))
+        unit = "an entry" if members[0].entries else "time"
+        lines = [
+            [
+                result.work if i == 0 or result.work != members[i - 1].work else "",
+                result.name,
+                *_cells(result, rivals),
+            ]
+            for i, result in enumerate(members)
+        ]
+        say(section)
+        say_table(
+            ["", "", unit, *(f"x {rival}" for rival in rivals), ""],
+            lines,
+            f"<<>{'>' * len(rivals)}<",
+        )
+        say("")
+    say(
+        "Medians of rivals timed in turn. 'x clamp' is the time over the clamp's, so less is faster."
+    )

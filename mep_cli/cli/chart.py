@@ -1,0 +1,87 @@
+"""The chart of `mep stats --plot`."""
+
+import io
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mep_cli.jobs.output import FileOutput, StreamOutput, check_not_an_input, is_stream
+from mep_cli.jobs.sources import Inputs
+from mep_cli.rules.errors import MepError
+
+if TYPE_CHECKING:
+    from mep_cli.jobs.stats import Stats
+
+_BEHIND, _AHEAD = "#d1603d", "#2a6f97"
+
+
+def _draw(found: "Stats", report: dict[str, Any], kind: str) -> bytes:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    left, right = figure.subplots(1, 2, width_ratios=[3, 2])
+    left.set(xlabel="gap (least positive minus greatest negative)", ylabel="rows")
+    right.set(xlabel="margin", title="Rows that already meet each margin", ylim=(0, 1.08))
+    left.yaxis.set_major_locator(MaxNLocator(integer=True))
+    right.yaxis.set_major_formatter(PercentFormatter(1))
+    if (gaps := found.gaps).count:
+        edges, counts = gaps.histogram(bins=50)
+        shown = np.isfinite(edges[:-1]) & np.isfinite(edges[1:])
+        starts, widths = edges[:-1][shown], np.diff(edges)[shown]
+        for side, colour, label in (
+            (starts < 0, _BEHIND, "a negative leads"),
+            (starts >= 0, _AHEAD, "positives lead"),
+        ):
+            if side.any():
+                left.bar(
+                    starts[side],
+                    counts[shown][side],
+                    widths[side],
+                    align="edge",
+                    color=colour,
+                    label=label,
+                    edgecolor="white",
+                    linewidth=0.4,
+                )
+        median = report["quantiles"]["median"]
+        if np.isfinite(median):
+            left.axvline(
+                median, color="black", linestyle="--", linewidth=1, label=f"median {median:.3g}"
+            )
+            left.legend(frameon=False)
+        outside = int(counts[~shown].sum())
+        left.set_title(
+            f"Gaps of {gaps.count:,} rows" + f" ({outside:,} beyond the axis)" * bool(outside)
+        )
+        shares = [margin["share"] for margin in report["margins"]]
+        names = [f"{margin['margin']:g}" for margin in report["margins"]]
+        bars = right.bar(range(len(shares)), shares, tick_label=names, color=_AHEAD)
+        right.bar_label(bars, [f"{share:.1%}" for share in shares], padding=2, fontsize=9)
+    for axes in (left, right):
+        axes.spines[["top", "right"]].set_visible(False)
+    image = io.BytesIO()
+    figure.savefig(image, format=kind, dpi=130)
+    return image.getvalue()
+
+
+@contextmanager
+def saving_chart(
+    path: str | None, inputs: Inputs
+) -> Iterator[Callable[["Stats", dict[str, Any]], object]]:
+    """Finds whatever would stop the chart from being saved before the data is read."""
+    if path is None:
+        yield lambda found, report: None
+        return
+    kind = os.path.splitext(path)[1].lower()[1:]
+    if kind not in ("png", "svg", "pdf"):
+        raise MepError(f"--plot {path}: give a name that ends in .png, .svg or .pdf.")
+    if not find_spec("matplotlib"):
+        raise MepError("--plot needs matplotlib. In mep's folder, run: pip install '.[plot]'")
+    check_not_an_input(path, [source.path for source in inputs.sources.values()])
+    with StreamOutput(path, is_binary=True) if is_stream(path) else FileOutput(path) as output:
+        yield lambda found, report: output.write(_draw(found, report, kind))

@@ -1,0 +1,98 @@
+"""The `mep` command: its subcommands, and how a run ends."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from types import FrameType
+from typing import Annotated, NoReturn
+
+import typer
+
+from mep_cli import __version__
+from mep_cli.cli import bench, project, stats, verify
+from mep_cli.cli.printing import TROUBLE, complain, restore_cursor
+from mep_cli.rules.errors import MepError
+
+_CLOSED_PIPE = 128 + signal.SIGPIPE
+
+app = typer.Typer(
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (project.project, verify.verify, stats.stats, bench.bench):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def mep(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Margin-Enforcing Projection: move each row of scores to the nearest row in which every
+    positive beats every negative by a margin.
+
+    \b
+    Example:
+      mep project scores.npy --mask mask.npy --margin 0.3
+
+    Exit status: 0 fine, 1 verify found a wrong row, 2 any trouble.
+    """
+    if version:
+        print(f"mep {__version__}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help(), file=sys.stderr)
+        raise typer.Exit(TROUBLE)
+
+
+def _stop(number: int, frame: FrameType | None) -> NoReturn:
+    """Cleans up here, since an exception can be swallowed by whatever code it interrupts."""
+    for module in ("mep_cli.jobs.output", "mep_cli.bench.commands"):
+        # A module that has not finished loading has nothing to undo.
+        if abandon := getattr(sys.modules.get(module), "abandon_all", None):
+            abandon()
+    restore_cursor()
+    os._exit(128 + number)
+
+
+def run(arguments: list[str]) -> int:
+    """The exit status. Only `verify` may give 1, which Typer would also give for other things."""
+    try:
+        status = app(arguments, prog_name="mep", standalone_mode=False)
+        sys.stdout.flush()
+        return int(status or 0)
+    except MepError as error:
+        complain(str(error))
+    except BrokenPipeError:
+        return _CLOSED_PIPE
+    except SystemExit as exit_:
+        if isinstance(exit_.__context__, BrokenPipeError):
+            return _CLOSED_PIPE
+        return TROUBLE if exit_.code else 0
+    except typer.TyperException as error:
+        name = getattr(getattr(error, "ctx", None), "command_path", "mep")
+        complain(f"{' '.join(error.format_message().split()).rstrip('.')}. See '{name} --help'.")
+    except MemoryError:
+        complain("out of memory. Use a smaller --chunk-rows, or check that the input is whole.")
+    except Exception as error:
+        if os.environ.get("MEP_DEBUG"):
+            raise
+        complain(f"{type(error).__name__}: {error}. Set MEP_DEBUG=1 to see where this arose.")
+    return TROUBLE
+
+
+def main() -> NoReturn:
+    # JAX would otherwise take most of a GPU, and a second mep in the same pipe would not fit.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    signal.signal(signal.SIGINT, _stop)
+    signal.signal(signal.SIGTERM, _stop)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        signal.signal(signal.SIGHUP, _stop)
+    status = run(sys.argv[1:])
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError, AttributeError):
+            stream.flush()
+    # A normal exit is slow with JAX loaded, and unsafe while a thread waits on a pipe.
+    os._exit(status)

@@ -1,0 +1,108 @@
+"""Messages, reports and progress. Names from files are only ever printed as plain text."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TextIO
+
+WRONG_ROW, TROUBLE = 1, 2
+_MOST_NOTES = 8
+_showing_progress = False
+
+
+def plain(text: str) -> str:
+    """With control characters spelled out, so that none can act on the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(text: str, file: TextIO | None = None) -> None:
+    file = file or sys.stdout
+    encoding = file.encoding or "utf-8"
+    print(plain(text).encode(encoding, "backslashreplace").decode(encoding), file=file)
+
+
+def complain(message: str) -> None:
+    with suppress(OSError):
+        say(f"mep: {message}", sys.stderr)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def say_notes(notes: Iterable[str], quiet: bool) -> None:
+    """Warnings are shown even under -q."""
+    distinct = [n for n in dict.fromkeys(notes) if not quiet or n.startswith("Warning")]
+    for note in distinct[:_MOST_NOTES]:
+        say(note, sys.stderr)
+    if len(distinct) > _MOST_NOTES:
+        say(f"({count(len(distinct) - _MOST_NOTES, 'more note')}: see --json)", sys.stderr)
+
+
+def skipped_warning(rows: int, skipped: int) -> list[str]:
+    warning = "Warning: every row lacks a positive or a negative. Check the mask or the labels."
+    return [warning] if 0 < rows == skipped else []
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def say_json(report: Mapping[str, Any], file: TextIO | None = None) -> None:
+    """Strict JSON has no infinity or NaN, so those are null."""
+    print(json.dumps(_strict(report), allow_nan=False), file=file or sys.stdout)
+
+
+def say_table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> None:
+    """`align` has < or > for each column. Cells are never cut or wrapped, whatever the width."""
+    lines = [[plain(cell) for cell in row] for row in [header, *rows] if row]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = (
+            f"{cell:{side}{width}}" for cell, side, width in zip(line, align, widths, strict=True)
+        )
+        say(f"  {'  '.join(cells)}".rstrip())
+
+
+def restore_cursor() -> None:
+    if _showing_progress:
+        with suppress(OSError):
+            os.write(2, b"\r\x1b[2K\x1b[?25h")
+
+
+@contextmanager
+def progress_bar(
+    verb: str, unit: str, hidden: bool
+) -> Iterator[Callable[[float, float | None], None]]:
+    global _showing_progress
+    if hidden or not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    bar = progress.Progress(
+        progress.TextColumn(verb),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TextColumn(f"{{task.completed:,.0f}} {unit}"),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+    task = bar.add_task(verb, total=None)
+    _showing_progress = True
+    try:
+        with bar:
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+    finally:
+        _showing_progress = False

@@ -1,0 +1,192 @@
+"""`mep project`."""
+
+import sys
+import time
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from mep_cli.cli import options, printing
+from mep_cli.cli.printing import count
+
+if TYPE_CHECKING:
+    from mep_cli.jobs.project import Summary
+    from mep_cli.jobs.projecting import Operation
+
+FormatName = Literal[
+    "npy", "npz", "safetensors", "parquet", "arrow", "feather", "csv", "tsv", "txt", "jsonl"
+]
+
+
+def project(
+    scores: options.Scores,
+    margin: options.Margin,
+    mask: options.Mask = None,
+    labels: options.Labels = None,
+    groups: options.Groups = None,
+    column_groups: options.ColumnGroups = None,
+    where: options.Where = None,
+    norm: options.NormOption = "l2",
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="FILE, FILE:NAME to keep the scores and add the targets, - for standard output, "
+            "or a folder for a dataset. By default scores.npy gives scores.mep.npy.",
+        ),
+    ] = None,
+    to: Annotated[
+        FormatName | None,
+        typer.Option(
+            metavar="FORMAT",
+            help="For a pipe or a dataset: npy, npz, safetensors, parquet, arrow (a stream), feather, csv, tsv, txt or jsonl.",
+        ),
+    ] = None,
+    levels: Annotated[
+        bool,
+        typer.Option("--levels", help="Write each row's floor and ceiling instead of the targets."),
+    ] = False,
+    dtype: Annotated[
+        options.DtypeName | None, typer.Option(help="Cast the scores to this first, and store it.")
+    ] = None,
+    on_invalid: options.OnInvalid = "error",
+    device: options.Device = "auto",
+    kernel: options.Kernel = "auto",
+    chunk_rows: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, help="Rows to read at a time. By default about 4 MB of them."
+        ),
+    ] = None,
+    resume: Annotated[
+        bool,
+        typer.Option("--resume", help="Skip shards finished from the same inputs and options."),
+    ] = False,
+    shard: Annotated[
+        str | None, typer.Option(metavar="I/N", help="Do only share I of N of the shards, from 0.")
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDRESS", help="Run the shards on the Dask cluster at tcp://HOST:PORT."
+        ),
+    ] = None,
+    header: options.Header = None,
+    json: options.Json = False,
+    quiet: options.Quiet = False,
+) -> int:
+    """Move each row to the nearest row that meets the margin.
+
+    \b
+    Examples:
+      mep project scores.npy --mask mask.npy --margin 0.3
+      mep project data.parquet:logits --labels :label --margin 0.3 -o out.parquet:target
+      mep project shards/ --labels :label --margin 1 -o targets/ --resume
+    """
+    from mep_cli.jobs.destination import parse_destination
+    from mep_cli.jobs.output import is_standard_output
+    from mep_cli.jobs.project import project_file
+    from mep_cli.jobs.projecting import Operation
+    from mep_cli.jobs.sources import parse_inputs
+
+    started = time.perf_counter()
+    options.check_margin(margin, dtype)
+    inputs = parse_inputs(
+        scores, mask, labels, groups, column_groups, where, header, chunk_rows=chunk_rows
+    )
+    is_dataset = inputs.first.is_dataset
+    why = "is for datasets. Give a folder or a glob of shards, or leave it out."
+    options.refuse_unless(is_dataset, why, resume=resume, shard=shard, scheduler=scheduler)
+    operation = Operation(margin, norm, levels, dtype, on_invalid == "keep", device, kernel)
+    destination = parse_destination(output, to, is_dataset)
+    # A bar would run through text that is printed to the same terminal.
+    to_terminal = sys.stdout.isatty() and (output or inputs.first.path) == "-"
+    of_dataset: dict[str, Any] = {}
+    with printing.progress_bar(
+        "Projecting", "shards" if is_dataset else "rows", quiet or to_terminal
+    ) as progress:
+        if is_dataset:
+            from mep_cli.jobs.shards import Job, parse_share, project_dataset
+
+            job = Job(operation, destination, resume)
+            done = project_dataset(inputs, job, parse_share(shard or "0/1"), scheduler, progress)
+            summary = done.total
+            failed = [asdict(failure) for failure in done.failures]
+            of_dataset = {
+                "shards": done.shards,
+                "shards_resumed": done.resumed,
+                "shards_failed": len(failed),
+                "failures": failed,
+            }
+        else:
+            summary = project_file(inputs, operation, destination, progress)
+
+    report = _report(summary, operation, time.perf_counter() - started) | of_dataset
+    piped = is_standard_output(summary.output)
+    if json:
+        printing.say_json(report, sys.stderr if piped else sys.stdout)
+    else:
+        if not quiet:
+            _say_summary(report, piped, suggest_pipe=output is None and not sys.stdout.isatty())
+        printing.say_notes(report["notes"], quiet)
+    for failure in report.get("failures", ()):
+        printing.complain(failure["error"])
+    return printing.TROUBLE if report.get("failures") else 0
+
+
+def _report(summary: "Summary", operation: "Operation", seconds: float) -> dict[str, Any]:
+    meeting, moved, skipped, invalid = summary.counts.tolist()
+    rows = meeting + moved + skipped + invalid
+    return {
+        "input": summary.input,
+        "output": summary.output,
+        "format": summary.format,
+        "content": "levels" if operation.levels else "targets",
+        "margin": operation.margin,
+        "norm": operation.norm,
+        "dtype": summary.dtype,
+        "classes": summary.classes,
+        "rows": rows,
+        "rows_moved": moved,
+        "rows_skipped": skipped,
+        "rows_invalid": invalid,
+        "kernel": summary.kernel,
+        "vector_path": summary.vector_path,
+        "device": summary.device,
+        "seconds": round(seconds, 3),
+        "notes": [*printing.skipped_warning(rows, skipped), *dict.fromkeys(summary.notes)],
+    }
+
+
+def _say_summary(report: dict[str, Any], piped: bool, suggest_pipe: bool) -> None:
+    rows, moved = report["rows"], report["rows_moved"]
+    skipped, invalid = report["rows_skipped"], report["rows_invalid"]
+    read = f"Read {count(rows, 'row')}"
+    read += f" of {report['classes']:,} classes" if report["classes"] else ""
+    read += f" from {report['input']}"
+    if "shards" in report:
+        parts = [(report["shards_resumed"], "already done"), (report["shards_failed"], "failed")]
+        read += f" ({', '.join([count(report['shards'], 'shard'), *(f'{n:,} {s}' for n, s in parts if n)])})"
+    fates = [
+        (rows - moved - skipped - invalid, "already met it"),
+        (skipped, "skipped for want of a positive or a negative"),
+        (invalid, "invalid and copied"),
+    ]
+    result = f"Moved {count(moved, 'row')} to margin {report['margin']} in {report['norm'].upper()}"
+    result += "".join(f"; {number:,} {fate}" for number, fate in fates if number)
+    wrote = f"The {report['content']} are in {report['output']}"
+    if report["kernel"]:
+        path = f" ({report['vector_path']})" if report["vector_path"] else ""
+        wrote = (
+            f"Wrote {report['dtype']} {report['content']} to {'standard output' if piped else report['output']} "
+            f"in {report['seconds']:.1f} s, with the {report['kernel']} kernel{path} on {report['device']}"
+        )
+    elif report.get("shards_failed") == report.get("shards"):
+        wrote = "Wrote nothing"
+    for line in (read, result, wrote):
+        printing.say(f"{line}.", sys.stderr)
+    if suggest_pipe and not piped:
+        printing.say("To pipe the results instead, add -o -", sys.stderr)

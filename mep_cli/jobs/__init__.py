@@ -1,0 +1,1 @@
+"""Streaming: align the sources, overlap reading, computing and writing, and run shards."""

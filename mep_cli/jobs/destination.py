@@ -1,0 +1,83 @@
+"""What `-o` and `--to` mean for a given input."""
+
+import os
+from dataclasses import dataclass
+
+from mep_cli.formats.base import File
+from mep_cli.formats.registry import FORMATS, Format, by_suffix
+from mep_cli.jobs.output import is_stream
+from mep_cli.rules.errors import MepError
+
+
+@dataclass(frozen=True)
+class Destination:
+    path: str | None = None  # None is the default; "-" is standard output.
+    added_name: str | None = None
+    format: str | None = None
+    is_shard: bool = False
+
+
+def parse_destination(argument: str | None, to: str | None, is_dataset: bool) -> Destination:
+    if argument == "":
+        raise MepError("-o is empty. Give a path, or - for standard output.")
+    if argument is None or os.path.lexists(argument):
+        return Destination(argument, None, to)
+    path, colon, name = argument.rpartition(":")
+    splits = is_dataset or not path or path == "-" or os.path.exists(path) or by_suffix(path)
+    if colon and name and "/" not in name and not by_suffix(name) and splits:
+        return Destination(path or None, name, to)
+    return Destination(argument, None, to)
+
+
+def _default_path(source: str, format_: Format, keeps_format: bool, tag: str) -> str:
+    stem, suffix = os.path.splitext(source)
+    named = by_suffix(source)
+    fits = named is None or named.module == format_.module
+    return f"{stem}.{tag}{suffix if keeps_format and fits else format_.suffixes[0]}"
+
+
+def _format_of_file(path: str, source: str, own: Format) -> Format:
+    named, suffix = by_suffix(path), os.path.splitext(path)[1].lower()
+    # Both kinds of Arrow go by .arrow, and any delimiter by .txt.
+    ambiguous = named is None or (named.module == own.module and suffix in (".arrow", ".txt"))
+    if not suffix or (ambiguous and suffix == os.path.splitext(source)[1].lower()):
+        return own
+    if named is None:
+        suffixes = ", ".join(known.suffixes[0] for known in FORMATS.values())
+        raise MepError(
+            f"{path}: no format has the suffix {suffix}. Use one of {suffixes}, or add --to."
+        )
+    return named
+
+
+def resolve(destination: Destination, file: File, tag: str) -> tuple[str, Format]:
+    """The path and the format to write, for scores in `file`."""
+    source, path, own = file.source.argument, destination.path, FORMATS[file.format]
+    asked = FORMATS[destination.format] if destination.format else None
+    if path is None and (source == "-" or is_stream(source) or source == "/dev/stdin"):
+        path = "-"
+    if path is None:
+        format_ = asked or own
+        path = _default_path(source, format_, asked is None, tag)
+    elif os.path.isdir(path) or path.endswith("/"):
+        raise MepError(f"{path}: is a folder. Give -o the name of a file.")
+    elif destination.is_shard:
+        format_ = asked or own
+    elif asked:
+        named, format_ = by_suffix(path), asked
+        if named and named.module != asked.module:
+            raise MepError(
+                f"{path}: its suffix says {named.name}, but --to says {asked.name}. Drop one."
+            )
+    elif is_stream(path):
+        format_ = by_suffix(path) or (
+            FORMATS["arrow"] if own.name in ("parquet", "feather") else own
+        )
+    else:
+        format_ = _format_of_file(path, source, own)
+    if destination.added_name and not format_.has_names:
+        raise MepError(
+            f"{path}: a {format_.name} file has no names, so it cannot take ':{destination.added_name}'. "
+            "Leave that out, or write another format."
+        )
+    return path, format_
