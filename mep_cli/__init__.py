@@ -7,15 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mep_cli.core.losses import loss
-    from mep_cli.core.projection import gap, l1mep, l2mep, levels, project
+    from mep_cli.core.projection import gap, l1mep, l2mep, levels, loss, project
     from mep_cli.jobs.arrow_batch import project_batch
     from mep_cli.rules.errors import MepError
 
 __version__ = "0.1.0"
 __all__ = ["MepError", "gap", "l1mep", "l2mep", "levels", "loss", "project", "project_batch"]
 
-_HOMES = {"MepError": "rules.errors", "loss": "core.losses", "project_batch": "jobs.arrow_batch"}
+_HOMES = {"MepError": "rules.errors", "project_batch": "jobs.arrow_batch"}
 
 
 def __getattr__(name: str) -> Any:

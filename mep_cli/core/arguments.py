@@ -84,9 +84,12 @@ def _traced_margin(asked: jax.Array, precision: np.dtype) -> jax.Array:
     key = keys.to_key(value)
     if asked.dtype.itemsize > 2 and asked.dtype != precision:
         key = jnp.where(keys.to_float(key).astype(asked.dtype) < received, keys.next_up(key), key)
-    if jnp.issubdtype(asked.dtype, jnp.floating):  # As bits, since XLA takes subnormals for zero.
-        received = jax.lax.bitcast_convert_type(received, keys.int_dtype(asked.dtype)) << 1
-    valid = (received == 0) | ((keys.to_key(value) > 0) & (key < keys.key_of(np.inf, key)))
+    is_zero = received == 0
+    if jnp.issubdtype(asked.dtype, jnp.floating):
+        # XLA takes subnormals for zero, even in a test of their bits, unless it cannot see that.
+        bits = jax.lax.bitcast_convert_type(received, keys.int_dtype(asked.dtype))
+        is_zero = jax.lax.population_count(bits) == (bits < 0).astype(bits.dtype)
+    valid = is_zero | ((keys.to_key(value) > 0) & (key < keys.key_of(np.inf, key)))
     return jnp.where(valid, keys.to_float(key) + (nearest - value), np.nan)
 
 

@@ -1,4 +1,4 @@
-"""The projection and its relatives."""
+"""The public functions: the projection, its levels, its loss and the gap."""
 
 from functools import partial
 
@@ -9,14 +9,14 @@ import numpy as np
 from mep_cli.core import derivatives
 from mep_cli.core.arguments import ArrayLike, as_rows
 from mep_cli.kernels.choice import KernelName, choose
-from mep_cli.kernels.sharding import over_explicit_axes
+from mep_cli.kernels.sharding import by_rows
 from mep_cli.kernels.signature import Kernel, Request, Rows, Solution, has_bad_label, sides
 from mep_cli.rules.rows import Norm, check_norm
 
 
 @partial(jax.jit, static_argnums=(1, 2))
 def solve(rows: Rows, request: Request, kernel: Kernel) -> Solution:
-    return over_explicit_axes(lambda rows: derivatives.solve(rows, request, kernel), rows)
+    return derivatives.solve(by_rows(rows), request, kernel)
 
 
 def project(
@@ -85,7 +85,35 @@ def levels(
     return three[..., 1].astype(rows.scores.dtype), three[..., 2].astype(rows.scores.dtype)
 
 
+def loss(
+    scores: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    margin: ArrayLike,
+    labels: ArrayLike | None = None,
+    where: ArrayLike | None = None,
+    norm: Norm = "l2",
+    axis: int = -1,
+    kernel: KernelName = "auto",
+) -> jax.Array:
+    """Each row's distance to its projection `z`: |x - z|^2 / 2 in L2, and |x - z| in L1.
+
+    The loss and its gradient are exactly 0 for a row that meets the margin, or that has no
+    positive or no negative. The loss of an invalid row is NaN, and that of half types is float32.
+    The arguments are those of `project`.
+
+    Example:
+        >>> loss([[2.0, 3.0, 0.0], [5.0, 3.0, 0.0]], labels=[0, 0], margin=1.0).tolist()
+        [1.0, 0.0]
+    """
+    check_norm(norm)
+    rows = as_rows(scores, mask, labels, where, margin, axis)
+    return solve(rows, Request(norm, losses=True), choose(kernel)).losses[..., 0]
+
+
+@jax.jit
 def _gap(rows: Rows) -> jax.Array:
+    rows = by_rows(rows)
     positive, negative = sides(rows)
     x = rows.scores.astype(rows.margin.dtype)
     lowest = jnp.where(positive, x, np.inf).min(axis=-1, keepdims=True, initial=np.inf)
@@ -114,10 +142,7 @@ def gap(
         >>> float(gap([2.0, 3.0, 0.0], labels=0))
         -1.0
     """
-    return _jitted_gap(as_rows(scores, mask, labels, where, 0, axis))
-
-
-_jitted_gap = jax.jit(lambda rows: over_explicit_axes(_gap, rows)[..., 0])
+    return _gap(as_rows(scores, mask, labels, where, 0, axis))[..., 0]
 
 
 def l1mep(inputs: ArrayLike, mask: ArrayLike, margin: ArrayLike) -> jax.Array:

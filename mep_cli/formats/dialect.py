@@ -61,9 +61,9 @@ def _misfit(lines: list[str], delimiter: str) -> tuple[bool, bool, float]:
 
 def _delimiter(lines: list[str]) -> str:
     lines = _without_comments(lines)
-    present = [
-        d for d in _DELIMITERS if d == "," or any(d in line for line in lines[: 2 * _RECORDS])
-    ]
+    signs = {d for d in (*_DELIMITERS, "[") if any(d in line for line in lines[: 2 * _RECORDS])}
+    # One column has no delimiter, and if it holds lists, their commas and spaces are none.
+    present = [d for d in _DELIMITERS if d in signs or d == "," or (d == "\t" and "[" in signs)]
     return present[0] if len(present) == 1 else min(present, key=lambda d: _misfit(lines, d))
 
 
@@ -176,7 +176,7 @@ class _Sample:
     def decimal(self, first: int) -> Decimal:
         rows = [record.cells for record in self.found[first:] if len(record.cells) == self.width]
         floats = "".join(r[i] for r in rows for i in self.numeric if cell_kind(r[i]) == "float")
-        if "." in floats or ("," not in floats and self.delimiter != ";"):
+        if "." in floats or self.width == 1 or ("," not in floats and self.delimiter != ";"):
             return "point"
         return "comma" if "," in floats else "either"
 

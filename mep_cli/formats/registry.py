@@ -33,7 +33,7 @@ FORMATS = {
         Format("npy", "npy", "NpyWriter", (".npy",), rb"\x93NUMPY", False, has_names=False),
         Format("npz", "npz", "NpzWriter", (".npz",), rb"PK(\x03\x04|\x05\x06)", False),
         Format("safetensors", "safetensors", "SafetensorsWriter", (".safetensors",), rb".{6}\0\0\{", False),
-        Format("parquet", "parquet", "ParquetWriter", (".parquet", ".pq", ".parq"), rb"PAR1[\0-\x08\x0e-\x1f]"),
+        Format("parquet", "parquet", "ParquetWriter", (".parquet", ".pq", ".parq"), rb"PAR1(?![ -~\t\r\n])"),
         Format("arrow", "ipc", "StreamWriter", (".arrows",), rb"\xff{4}"),
         Format("feather", "ipc", "FileWriter", (".feather", ".arrow", ".ipc"), rb"ARROW1\0\0"),
         Format("csv", "delimited", "CsvWriter", (".csv",), is_text=True),

@@ -97,7 +97,7 @@ class TextTable(Table):
         if len(columns) > 1:
             return dtype, (len(columns),)
         depth = self._depth(columns[0])
-        if not self._sample and role in ("scores", "mask"):
+        if not self._sample and len(self.names) > 1 and role in ("scores", "mask"):
             depth = 1
         check_axes(1 + depth, self.name)
         self.depths[columns[0]] = depth

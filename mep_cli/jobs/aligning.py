@@ -25,6 +25,18 @@ def _as_floats(block: Block, dtype: np.dtype) -> Block:
     return replace(block, values=values)
 
 
+def _with_nan_for_null(block: Block, like: Axis) -> Block:
+    """Null rows as NaN of the length that they have in `like`, as an array stores them."""
+    own = block.axes[-1]
+    null = null_lists(own)
+    if null is None or own.count != like.count:
+        return block
+    lengths = np.where(null, like.lengths, own.lengths)
+    values = np.full(lengths.sum(), np.nan, block.values.dtype)
+    values[~null.repeat(lengths)] = block.values
+    return Block(values, (*block.axes[:-1], Axis(own.count, lengths)))
+
+
 def _locate(axis: Axis, flat: int) -> tuple[int, int]:
     offsets = offsets_of(axis.lengths)
     row = int(np.searchsorted(offsets, flat, side="right")) - 1
@@ -133,6 +145,8 @@ class Aligner:
         for use, row in self.shared.items():
             self._check_width(rows, len(row), arrays[use].name)
         for use, block in taken.items():
+            if use == "reference":
+                block = _with_nan_for_null(_as_floats(block, self.reference_dtype), rows)
             if use != "groups":
                 self._check_lengths(
                     scores, block, arrays[use], len(scores.axes) - (use == "labels")
@@ -140,7 +154,7 @@ class Aligner:
             if use == "labels":
                 labels = self._labels(scores, block, arrays[use])
             elif use == "reference":
-                reference = _as_floats(block, self.reference_dtype)
+                reference = block
             elif use != "groups":
                 masks[use] = _as_mask(block, arrays[use], self.first_row)
         if self.groups:

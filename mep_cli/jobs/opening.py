@@ -1,7 +1,7 @@
 """Opens a job's inputs, and checks all that their shapes can tell before a value is read."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -49,7 +49,10 @@ class Opened:
         if first.shape[-1] == 0 and 0 not in first.shape[:-1]:
             raise MepError(f"{first.name}: its rows are empty. Rows run along the last axis.")
         if len(first.shape) == 1:
-            self._as_one_row()
+            self._as_one_row(self.arrays)
+        elif first.shape[:-1] in ((1,), (None,)):  # A table has no way to hold a 1-D array.
+            ranks = {"reference": 1, "labels": 0}
+            self._as_one_row([u for u, a in self.arrays.items() if len(a.shape) == ranks.get(u)])
         self._check_shapes()
 
     @property
@@ -74,8 +77,9 @@ class Opened:
     def is_small(self) -> bool:
         return self.is_on_disk and (self.first.file.source.size or 0) < CHUNK_BYTES
 
-    def _as_one_row(self) -> None:
-        for use, array in self.arrays.items():
+    def _as_one_row(self, uses: Iterable[Use]) -> None:
+        for use in uses:
+            array = self.arrays[use]
             if len(array.shape) <= 1 and _ROLES[use] != "groups":
                 self.arrays[use] = array.flattened(0) or array
 

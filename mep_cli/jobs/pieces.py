@@ -107,10 +107,10 @@ def _null(given: Aligned, rows: np.ndarray) -> Piece:
     mask = np.stack([wanted, np.zeros_like(wanted)], axis=1)
     reference = None
     if given.reference is not None:  # A row that was lost differs from its stand-in.
-        lost = given.reference.axes[-1].lengths[rows] > 0
-        lost &= (
-            True if given.reference.axes[-1].null is None else ~given.reference.axes[-1].null[rows]
-        )
+        kept = offsets_of(~np.isnan(given.reference.values))[
+            offsets_of(given.reference.axes[-1].lengths)
+        ]
+        lost = kept[rows + 1] > kept[rows]
         reference = np.where(lost[:, None], 0, scores).astype(given.reference.values.dtype)
     return Piece(
         rows, scores, mask, None, reference, np.zeros(scores.shape, bool), np.empty(0, int)

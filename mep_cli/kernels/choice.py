@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from mep_cli.kernels import library, native, portable
-from mep_cli.kernels.sharding import over_auto_axes
+from mep_cli.kernels.sharding import over_auto_axes, over_mapped_axes
 from mep_cli.kernels.signature import Request, Rows, Solution
 from mep_cli.rules.rows import Status, check_choice
 
@@ -23,6 +23,9 @@ class Choice:
     vector_path: str = ""
 
     def __call__(self, rows: Rows, request: Request) -> Solution:
+        return over_mapped_axes(partial(self._solve, request=request), rows)
+
+    def _solve(self, rows: Rows, request: Request) -> Solution:
         if rows.scores.size == 0:
             return _without_entries(rows, request)
         anywhere = partial(portable.solve, request=request)
@@ -41,6 +44,7 @@ def _without_entries(rows: Rows, request: Request) -> Solution:
         jnp.full((*leading, 1), int(Status.SKIPPED), jnp.uint8),
         rows.scores if request.targets else None,
         jnp.broadcast_to(still, (*leading, 3)) if request.levels else None,
+        jnp.zeros((*leading, 2), still.dtype) if request.losses else None,
     )
 
 

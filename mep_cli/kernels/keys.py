@@ -52,6 +52,11 @@ def to_float(key: jax.Array) -> jax.Array:
     return bitcast(bits, float_dtype(key))
 
 
+def widen(values: jax.Array) -> jax.Array:
+    """In the working precision, with the very values that a kernel sees."""
+    return values if values.dtype.itemsize > 2 else to_float(to_key(values))
+
+
 def to_stored_bits(key: jax.Array, dtype: np.dtype) -> jax.Array:
     """The bits in `dtype` of a value that it holds exactly, or of an infinity."""
     bits = bitcast(to_float(key), key.dtype)

@@ -24,11 +24,17 @@ def solve(rows: Rows, request: Request, vector_path: str) -> Solution:
         jax.ShapeDtypeStruct((*leading, 1), jnp.uint8),
         jax.ShapeDtypeStruct((*leading, n * request.targets), rows.scores.dtype),
         jax.ShapeDtypeStruct((*leading, 3 * request.levels), rows.margin.dtype),
+        jax.ShapeDtypeStruct((*leading, 2 * request.losses), rows.margin.dtype),
     )
-    call = jax.ffi.ffi_call(library.SYMBOL, results, vmap_method="broadcast_all")
-    status, targets, levels = call(
+    arrays = jax.ffi.ffi_call(library.SYMBOL, results)(
         rows.scores, rows.marks, where, rows.margin, norm=request.norm, path=vector_path
     )
-    return Solution(
-        status, targets if request.targets else None, levels if request.levels else None
-    )
+    # Inside `shard_map`, results must be marked as differing between shards if any input does.
+    varying = {
+        axis for a in jax.tree.leaves(rows) for axis in jax.typeof(a).manual_axis_type.varying
+    }
+    if varying:
+        arrays = jax.lax.pcast(list(arrays), tuple(varying), to="varying")
+    status, targets, levels, losses = (array if array.shape[-1] else None for array in arrays)
+    assert status is not None
+    return Solution(status, targets, levels, losses)

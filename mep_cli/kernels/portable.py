@@ -13,20 +13,18 @@ from jax.lax import bitcast_convert_type as bitcast
 
 from mep_cli.kernels import keys
 from mep_cli.kernels.grid import Grid
-from mep_cli.kernels.search import (
-    Bracket,
+from mep_cli.kernels.reductions import (
+    WIDE,
+    Reduction,
     greatest,
-    l1_level,
-    l2_level,
     least,
+    reduce_blocks,
     reduce_together,
     total,
 )
+from mep_cli.kernels.search import Bracket, l1_level, l2_level
 from mep_cli.kernels.signature import Request, Rows, Solution, has_bad_label, sides
 from mep_cli.rules.rows import Norm, Status
-
-_BLOCK = 16
-_WIDE = 256
 
 
 class _Entries(NamedTuple):
@@ -41,22 +39,8 @@ class _Extremes(NamedTuple):
     highest: jax.Array
     positives: jax.Array
 
-
-def _extremes(parts: _Extremes, axis: int) -> _Extremes:
-    reductions = least(parts.lowest), greatest(parts.highest), total(parts.positives)
-    return _Extremes(*reduce_together(*reductions, axis=axis))
-
-
-def _shrink(parts: _Extremes) -> _Extremes:
-    """The extremes of blocks. A block is strided, so that sorted rows spread over all of them."""
-    *leading, n = parts.lowest.shape
-    count = n // _BLOCK
-    whole = (a[..., : count * _BLOCK].reshape(*leading, _BLOCK, count) for a in parts)
-    blocks = _extremes(_Extremes(*whole), axis=-2)
-    pairs = zip(blocks, parts, strict=True)
-    return _Extremes(
-        *(jnp.concatenate([b[..., 0, :], a[..., count * _BLOCK :]], -1) for b, a in pairs)
-    )
+    def reductions(self) -> tuple[Reduction, ...]:
+        return least(self.lowest), greatest(self.highest), total(self.positives)
 
 
 def _level(
@@ -83,6 +67,21 @@ def _level(
     return jnp.minimum(jnp.maximum(level, row.lowest), top)
 
 
+def _losses(entries: _Entries, level: jax.Array, margin: jax.Array, norm: Norm) -> jax.Array:
+    key, positive = entries
+    u = jnp.where(positive, key, keys.add_up(key, margin))
+    moves = (u > level) != positive
+    offset = keys.to_float(key) - keys.to_float(level) + jnp.where(positive, 0, margin)
+    distance = jnp.where(moves, jnp.abs(offset), 0)
+    loss = (distance * distance / 2 if norm == "l2" else distance).sum(axis=-1, keepdims=True)
+    sign = jnp.where(positive, np.int32(1), np.int32(-1))
+    places, tied = reduce_together(
+        total(jnp.where(moves, sign, 0)), total((u == level).astype(jnp.int32))
+    )
+    share = places.astype(loss.dtype) / jnp.maximum(tied, 1).astype(loss.dtype)
+    return jnp.concatenate([loss, share], axis=-1)
+
+
 def solve(rows: Rows, request: Request) -> Solution:
     dtype, margin = rows.scores.dtype, rows.margin
     positive, negative = sides(rows)
@@ -97,12 +96,12 @@ def solve(rows: Rows, request: Request) -> Solution:
         positive.astype(key.dtype),
     )
     stages = [_Entries(jnp.where(positive | negative, key, -inf), positive)]
-    if key.shape[-1] >= _WIDE:
-        parts = _shrink(parts)
+    if key.shape[-1] >= WIDE:
+        parts = _Extremes(*reduce_blocks(*parts.reductions()))
         marked = parts.positives > 0
         small = jnp.where(marked, parts.lowest, jnp.maximum(parts.highest, -inf))
         stages.insert(0, _Entries(small, marked))
-    row = _extremes(parts, axis=-1)
+    row = _Extremes(*reduce_together(*parts.reductions()))
 
     skipped = (row.positives == 0) | (row.highest == -absent)
     invalid = ~skipped & ((row.lowest == -inf) | (row.highest == inf))
@@ -120,7 +119,7 @@ def solve(rows: Rows, request: Request) -> Solution:
         np.uint8(Status.MEETS),
     )
 
-    targets = levels = None
+    targets = levels = losses = None
     if request.targets:
         bits = bitcast(rows.scores, keys.int_dtype(dtype))
         bits = jnp.where(moved & positive & (key < floor), keys.to_stored_bits(floor, dtype), bits)
@@ -133,4 +132,7 @@ def solve(rows: Rows, request: Request) -> Solution:
         bounds = (level, -inf), (floor, -inf), (ceiling, inf)
         three = jnp.concatenate([jnp.where(moved, bound, still) for bound, still in bounds], -1)
         levels = jnp.where(invalid, np.nan, keys.to_float(three))
-    return Solution(status, targets, levels)
+    if request.losses:
+        losses = _losses(stages[-1], level, margin, request.norm)
+        losses = jnp.where(invalid, np.nan, jnp.where(moved, losses, 0))
+    return Solution(status, targets, levels, losses)

@@ -3,7 +3,6 @@
 They find what cpp/solve.h finds. The answer does not depend on the first guess, only the time.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -11,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mep_cli.kernels import keys
-
-Reduction = tuple[jax.Array, Callable[[jax.Array, jax.Array], jax.Array], int]
+from mep_cli.kernels.reductions import greatest, least, reduce_together, total
 
 
 class Bracket(NamedTuple):
@@ -21,30 +19,6 @@ class Bracket(NamedTuple):
     lo: jax.Array
     hi: jax.Array
     guess: jax.Array
-
-
-def total(values: jax.Array) -> Reduction:
-    return values, jax.lax.add, 0
-
-
-def least(values: jax.Array) -> Reduction:
-    return values, jax.lax.min, int(np.iinfo(values.dtype).max)
-
-
-def greatest(values: jax.Array) -> Reduction:
-    return values, jax.lax.max, int(np.iinfo(values.dtype).min)
-
-
-def reduce_together(*reductions: Reduction, axis: int = -1) -> list[jax.Array]:
-    """Reduce in one pass, keeping the axis. Separate reductions would each read the rows."""
-    arrays, operations, identities = zip(*reductions, strict=True)
-    results = jax.lax.reduce(
-        arrays,
-        tuple(np.array(i, a.dtype) for i, a in zip(identities, arrays, strict=True)),
-        lambda a, b: tuple(op(i, j) for op, i, j in zip(operations, a, b, strict=True)),
-        (axis % arrays[0].ndim,),
-    )
-    return [jnp.expand_dims(result, axis) for result in results]
 
 
 def _newton_step(u: jax.Array, positive: jax.Array, level: jax.Array) -> jax.Array:

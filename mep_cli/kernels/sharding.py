@@ -23,16 +23,24 @@ def _row_specs(spec: PartitionSpec, rows: Rows) -> tuple[Rows, PartitionSpec]:
     return jax.tree.map(follow, rows), PartitionSpec(*leading, None)
 
 
-def over_explicit_axes(function: Callable[[Rows], Any], rows: Rows) -> Any:
-    """Call `function` shard by shard if the scores' type says how they are sharded."""
+def by_rows(rows: Rows) -> Rows:
+    """If the scores' type says how they are sharded, shard the rest alike, and split no row."""
     sharding = jax.typeof(rows.scores).sharding
     if not any(sharding.spec):
-        return function(rows)
+        return rows
+    specs, _ = _row_specs(sharding.spec, rows)
+    return jax.tree.map(
+        lambda a, spec: jax.reshard(a, NamedSharding(sharding.mesh, spec)), rows, specs
+    )
+
+
+def _over_explicit_axes(solver: Solver, rows: Rows) -> Solution:
+    sharding = jax.typeof(rows.scores).sharding
+    if not any(sharding.spec):
+        return solver(rows)
     inputs, outputs = _row_specs(sharding.spec, rows)
-    mesh = sharding.mesh
-    with jax.sharding.use_abstract_mesh(mesh):
-        rows = jax.tree.map(lambda a, spec: jax.reshard(a, NamedSharding(mesh, spec)), rows, inputs)
-        return jax.shard_map(function, mesh=mesh, in_specs=(inputs,), out_specs=outputs)(rows)
+    with jax.sharding.use_abstract_mesh(sharding.mesh):
+        return jax.shard_map(solver, in_specs=(inputs,), out_specs=outputs)(by_rows(rows))
 
 
 def _partitioned(solver: Solver, rows: Rows) -> Solution:
@@ -70,18 +78,19 @@ def over_auto_axes(solver: Solver, rows: Rows) -> Solution:
     mesh = jax.sharding.get_abstract_mesh()
     if len(jax.devices("cpu")) == 1 or rows.scores.ndim == 1 or mesh.manual_axes:
         return solver(rows)
+    return _partitioned(solver, rows)
 
-    # A partitioned call has no rule for `vmap`, whose axis is simply one more leading axis.
-    @jax.custom_batching.custom_vmap
-    def call(rows: Rows) -> Solution:
-        return _partitioned(solver, rows)
+
+def over_mapped_axes(solver: Solver, rows: Rows) -> Solution:
+    """To a kernel, the axis of a `vmap` is simply one more leading axis."""
+    call = jax.custom_batching.custom_vmap(lambda rows: _over_explicit_axes(solver, rows))
 
     @call.def_vmap
     def batched(size: int, mapped: list[Rows], rows: Rows) -> tuple[Solution, Solution]:
         def lead(array: jax.Array, is_mapped: bool) -> jax.Array:
             return array if is_mapped else jnp.broadcast_to(array, (size, *array.shape))
 
-        solution = over_auto_axes(solver, jax.tree.map(lead, rows, mapped[0]))
+        solution = over_mapped_axes(solver, jax.tree.map(lead, rows, mapped[0]))
         return solution, jax.tree.map(lambda _: True, solution)
 
     return call(rows)

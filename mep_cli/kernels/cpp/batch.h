@@ -37,7 +37,8 @@ struct Batch : Extremes<typename T::Work> {
   const int size;
   VI has_negative{}, has_nan{}, bad_label{};  // Masks, which the caller fills before `judge`.
   VI invalid{}, skipped{};
-  VF level{}, floor{}, ceiling{};
+  Solved<P> solved{};
+  VF floor{}, ceiling{};
 
   MEP_INLINE Batch(const Task& task, int64_t first, int size)
       : Extremes<P>{}, task(task), first(first), size(size) {
@@ -64,24 +65,26 @@ struct Batch : Extremes<typename T::Work> {
     this->bound = this->lowest;
   }
 
-  // Rounds `level` to the stored dtype, and writes all results but the targets.
+  // Rounds the level to the stored dtype, and writes all results but the targets.
   MEP_INLINE void finish() {
-    floor = flush<P>(T::round_up(level));
+    floor = flush<P>(T::round_up(solved.level));
     ceiling = flush<P>(-T::round_up(add_up<P>(-floor, this->margin)));
     invalid |= this->open & ((floor == P::kInf) | (ceiling == -P::kInf));
     const VI moved = this->open &= ~invalid;
     const VF still = P::floats(P::kInf);
-    level = moved ? level : -still;
     floor = moved ? floor : -still;
     ceiling = moved ? ceiling : still;
     const VI status = (invalid & int{kInvalid}) | (skipped & int{kSkipped}) | (moved & int{kMoved});
     for (int r = 0; r < size; ++r) task.status[first + r] = uint8_t(status[r]);
-    if (!task.levels) return;
+    if (task.levels) write_columns(task.levels, {moved ? solved.level : -still, floor, ceiling});
+    if (task.losses) write_columns(task.losses, {moved ? solved.loss : 0, moved ? solved.share : 0});
+  }
+
+  template <int Count>
+  MEP_INLINE void write_columns(void* output, const VF (&columns)[Count]) const {
+    F* to = static_cast<F*>(output) + Count * first;
     for (int r = 0; r < size; ++r) {
-      const F nan = __builtin_nanf("");
-      const F three[] = {invalid[r] ? nan : level[r], invalid[r] ? nan : floor[r],
-                         invalid[r] ? nan : ceiling[r]};
-      std::memcpy(static_cast<F*>(task.levels) + 3 * (first + r), three, sizeof three);
+      for (const VF& column : columns) store<F>(to++, invalid[r] ? __builtin_nanf("") : column[r]);
     }
   }
 

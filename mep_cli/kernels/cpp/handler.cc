@@ -65,7 +65,8 @@ void* wanted(ffi::Result<ffi::AnyBuffer>& result) {
 ffi::Future Project(ffi::ThreadPool pool, ffi::AnyBuffer scores, ffi::AnyBuffer marks,
                     ffi::AnyBuffer where, ffi::AnyBuffer margin, std::string_view norm,
                     std::string_view path, ffi::Result<ffi::AnyBuffer> status,
-                    ffi::Result<ffi::AnyBuffer> targets, ffi::Result<ffi::AnyBuffer> levels) {
+                    ffi::Result<ffi::AnyBuffer> targets, ffi::Result<ffi::AnyBuffer> levels,
+                    ffi::Result<ffi::AnyBuffer> losses) {
   const auto run = std::make_shared<Run>();
   ffi::Future future(run->promise);
   const VectorPath* chosen = vector_paths();
@@ -93,6 +94,7 @@ ffi::Future Project(ffi::ThreadPool pool, ffi::AnyBuffer scores, ffi::AnyBuffer 
   task.status = status->typed_data<uint8_t>();
   task.targets = wanted(targets);
   task.levels = wanted(levels);
+  task.losses = wanted(losses);
 
   run->project_rows = chosen->project_rows;
   run->rows = rows;
@@ -120,6 +122,7 @@ XLA_FFI_DEFINE_HANDLER_SYMBOL(mep_project_v1, mep::Project,
                                   .Arg<xla::ffi::AnyBuffer>()
                                   .Attr<std::string_view>("norm")
                                   .Attr<std::string_view>("path")
+                                  .Ret<xla::ffi::AnyBuffer>()
                                   .Ret<xla::ffi::AnyBuffer>()
                                   .Ret<xla::ffi::AnyBuffer>()
                                   .Ret<xla::ffi::AnyBuffer>());

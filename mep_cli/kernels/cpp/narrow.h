@@ -34,7 +34,8 @@ class NarrowRows {
       read_columns(batch, scores);
       batch.judge();
       if (any(batch.open)) {
-        batch.level = solve<kAcross>(task_.norm, batch, Entries<P>{x_, negative_, (VI*)x_, n_});
+        const Entries<P> entries{x_, negative_, n_};
+        batch.solved = solve<kAcross>(task_.norm, task_.losses, batch, entries);
       }
       batch.finish();
       if (!task_.targets) continue;

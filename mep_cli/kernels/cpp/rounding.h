@@ -64,10 +64,11 @@ class Grid {
     return P::truncate(min(max(v * power(first_) * power(second_), -limit), limit));
   }
 
+  MEP_INLINE VF value(VF steps) const { return steps * power(-first_) * power(-second_); }
+
   MEP_INLINE VF value_up(VI steps) const {
     const VF nearest = P::to_float(steps);
-    const VF up = from_key<P>(to_key<P>(nearest) - (P::truncate(nearest) < steps));
-    return up * power(-first_) * power(-second_);
+    return value(from_key<P>(to_key<P>(nearest) - (P::truncate(nearest) < steps)));
   }
 
  private:

@@ -26,10 +26,13 @@ struct Extremes {
 // Padding and ignored entries are negatives of -inf.
 template <class P>
 struct Entries {
+  MEP_INLINE Entries(typename P::VF* x, typename P::VI* negative, int64_t size)
+      : x(x), u(reinterpret_cast<typename P::VI*>(x)), negative(negative), size(size) {}
+
   typename P::VF* x;
+  typename P::VI* u;  // A solver replaces x by these integers.
   typename P::VI* negative;
-  typename P::VI* u;  // Scratch, which may be x itself.
-  int64_t size;       // In vectors.
+  int64_t size;  // In vectors.
 };
 
 // floor(phi(level) / slope), where slope = phi(level) - phi(level - 1). The sign is exact, and it is
@@ -175,10 +178,58 @@ typename P::VF solve_l1(const Extremes<P>& rows, const Entries<P> entries) {
   return from_key<P>(select_many<L>(rows, entries, lo, add_up_key<P>(rows.highest, rows.margin)));
 }
 
+template <class P>
+struct Solved {
+  typename P::VF level, loss;
+  typename P::VF share;  // In L1, how much of a place in the top k each entry at the level has.
+
+  MEP_INLINE void take(int lane, const Solved& from) {
+    level[lane] = from.level[0];
+    loss[lane] = from.loss[0];
+    share[lane] = from.share[0];
+  }
+};
+
+// Fills in the loss and the share, from the u that a solver left behind.
 template <Layout L, class P>
-MEP_INLINE typename P::VF solve(Norm norm, const Extremes<P>& rows, const Entries<P>& entries) {
+void measure(Norm norm, const Extremes<P>& rows, const Entries<P> entries, Solved<P>& solved) {
+  using VF = typename P::VF;
+  using VI = typename P::VI;
+  const Grid<P> grid(rows.lowest, rows.highest, rows.margin);
+  const VF value = solved.level;
+  const VI level = norm == Norm::kL2 ? grid.snap(value) : to_key<P>(value);
+  VF loss{}, part{};
+  VI places{}, tied{};
+  for (int64_t j = 0; j < entries.size; ++j) {
+    const VI u = entries.u[j], moves = (u > level) == entries.negative[j];
+    if (norm == Norm::kL2) {
+      const VF distance = grid.value(P::to_float((u - level) & moves));
+      part += distance * distance / 2;
+    } else {
+      const VF distance = from_key<P>(u) - value;
+      part += (VF)((VI)distance & P::kMagnitude & moves);
+      places += (moves & entries.negative[j]) - (moves & ~entries.negative[j]);
+      tied -= (VI)flush<P>(from_key<P>(u)) == (VI)value;
+    }
+    if (j % 1024 == 1023) loss += part, part = VF{};  // One long sum would stall.
+  }
+  loss += part;
+  if constexpr (L == kAlong) {
+    loss = reduce_sum(loss);
+    places = reduce_sum(places);
+    tied = reduce_sum(tied);
+  }
+  solved.loss = loss;
+  solved.share = P::to_float(places) / P::to_float(max(tied, P::ints(1)));
+}
+
+template <Layout L, class P>
+MEP_INLINE Solved<P> solve(Norm norm, bool with_loss, const Extremes<P>& rows,
+                           const Entries<P>& entries) {
   const auto level = norm == Norm::kL2 ? solve_l2<L>(rows, entries) : solve_l1<L>(rows, entries);
-  return flush<P>(min(max(level, rows.lowest), add_up<P>(rows.highest, rows.margin)));
+  Solved<P> solved{flush<P>(min(max(level, rows.lowest), add_up<P>(rows.highest, rows.margin)))};
+  if (with_loss) measure<L>(norm, rows, entries, solved);
+  return solved;
 }
 
 }  // namespace

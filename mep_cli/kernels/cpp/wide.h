@@ -57,9 +57,9 @@ class WideRows {
       if (any(listed)) {
         raise_bounds(batch, listed);
         list_candidates(batch, listed);
-        batch.level = solve_lists(batch, listed);
+        batch.solved = solve_lists(batch, listed, task_.losses);
       }
-      each(batch.open & ~listed, [&](int r) { batch.level[r] = solve_whole(batch, r); });
+      each(batch.open & ~listed, [&](int r) { batch.solved.take(r, solve_whole(batch, r)); });
       batch.finish();
       if (!task_.targets) continue;
       each(batch.open & listed, [&](int r) { patch(batch, r); });
@@ -125,14 +125,16 @@ class WideRows {
       }
       sizes_[r] = typename P::I(k + groups * kLanes);
     });
-    batch.bound = listed ? solve_lists(batch, listed) : batch.bound;
+    batch.bound = listed ? solve_lists(batch, listed, false).level : batch.bound;
   }
 
   // Takes the rows with too many candidates off `listed`.
   MEP_INLINE void list_candidates(const Batch<T>& batch, VI& listed) {
-    VF threshold = -add_up<P>(-batch.bound, batch.margin);
-    if (task_.norm == Norm::kL2) {
-      // On the grid, a negative just below the threshold may still count.
+    // A bound that overflowed is still a bound at the largest float.
+    const VF largest = (VF)((VI)P::floats(P::kInf) - 1);
+    VF threshold = -add_up<P>(-min(batch.bound, largest), batch.margin);
+    if (task_.norm == Norm::kL2 || task_.losses) {
+      // A negative just below the threshold may still count: on the grid, or as a tie.
       const VF size = max(max(batch.lowest, -batch.lowest), max(batch.highest, -batch.highest));
       const VF slack = max(size, batch.margin) / F(P::kSmallestNormal / 8);
       threshold -= max(slack, (VF)P::ints(4 * P::kSmallestNormal));
@@ -155,7 +157,7 @@ class WideRows {
             P::floats(batch.bound[r]),  P::ints(batch.positives[r]), P::ints(-1)};
   }
 
-  VF solve_lists(const Batch<T>& batch, VI listed) {
+  Solved<P> solve_lists(const Batch<T>& batch, VI listed, bool with_loss) {
     const VF nothing = P::floats(-P::kInf);
     const VI sizes = sizes_ & listed;
     const int64_t longest = reduce_max(sizes)[0];
@@ -171,9 +173,9 @@ class WideRows {
       }
       Extremes<P> rows = batch;
       rows.open = listed;
-      return solve<kAcross>(task_.norm, rows, Entries<P>{x_, negative_, (VI*)x_, longest});
+      return solve<kAcross>(task_.norm, with_loss, rows, Entries<P>{x_, negative_, longest});
     }
-    VF level{};
+    Solved<P> solved{};
     each(listed, [&](int r) {
       const int64_t vectors = (sizes[r] + kLanes - 1) / kLanes;
       for (int64_t j = 0; j < vectors; ++j) {
@@ -181,19 +183,19 @@ class WideRows {
         x_[j] = index < sizes[r] ? load<VF>(values(r) + j * kLanes) : nothing;
         negative_[j] = index >= batch.positives[r];
       }
-      level[r] = solve_along(batch, r, vectors);
+      solved.take(r, solve_along(batch, r, vectors, with_loss));
     });
-    return level;
+    return solved;
   }
 
-  F solve_whole(const Batch<T>& batch, int r) {
+  Solved<P> solve_whole(const Batch<T>& batch, int r) {
     rows_[r].spread(batch.scores(r), x_, negative_);
-    return solve_along(batch, r, blocks_ * 64 / kLanes);
+    return solve_along(batch, r, blocks_ * 64 / kLanes, task_.losses);
   }
 
-  F solve_along(const Batch<T>& batch, int r, int64_t vectors) {
-    const Entries<P> entries{x_, negative_, (VI*)x_, vectors};
-    return solve<kAlong>(task_.norm, one_row(batch, r), entries)[0];
+  Solved<P> solve_along(const Batch<T>& batch, int r, int64_t vectors, bool with_loss) {
+    const Entries<P> entries{x_, negative_, vectors};
+    return solve<kAlong>(task_.norm, with_loss, one_row(batch, r), entries);
   }
 
   MEP_INLINE void patch(const Batch<T>& batch, int r) const {
