@@ -1,0 +1,87 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from support.cases import digits_like, expected, hard_rows, padded_labels
+from support.oracles import DTYPES, bits
+
+from mep_cli.checks.certificate import Claim, judge
+from mep_cli.checks.extremes import Sides
+
+norms = pytest.mark.parametrize("norm", ["l2", "l1"])
+dtypes = pytest.mark.parametrize("dtype", DTYPES, ids=str)
+
+
+def verdict(targets, scores, marks, margin, norm="l2", where=None, keep=False):
+    claim = Claim(margin, norm, targets.dtype, keep)
+    return judge(targets, scores, Sides.of(targets.shape, marks, where), claim)
+
+
+@norms
+@dtypes
+@pytest.mark.parametrize("n", [2, 7, 100, 3000])
+def test_accepts_what_project_makes(n, dtype, norm):
+    scores, mask = hard_rows(n, dtype, copies=1 + 600 // n)
+    where = np.random.default_rng(0).random(scores.shape) < 0.9
+    scores[~where] = np.nan
+    for margin in (0.0, 1e-30, 0.3, 0.7, 50.0):
+        targets = expected(scores, mask, margin, norm=norm, where=where)
+        for marks in (mask, padded_labels(mask)):
+            found = verdict(targets, scores, marks, margin, norm, where)
+            assert not found.violating.any() and not found.not_optimal.any()
+
+
+@norms
+@dtypes
+def test_rejects_planted_faults(dtype, norm):
+    scores, _, mask = digits_like(50, 6, dtype)
+    scores = (scores + 30).astype(dtype)  # All positive, so that the bits count ulps.
+    where = np.tile(np.arange(6) > 0, (50, 1))
+    targets = expected(scores, mask, 6.0, norm=norm, where=where)
+
+    def nudged(chosen, ulps):
+        return (
+            (bits(targets).astype(np.int64) + chosen * ulps).astype(bits(targets).dtype).view(dtype)
+        )
+
+    def found(wrong):
+        return verdict(wrong, scores, mask, 6.0, norm, where)
+
+    top = (
+        ~mask & where & (targets == np.where(~mask & where, targets, 0).max(axis=1, keepdims=True))
+    )
+    ceiling = (targets[mask].astype(np.float64) - 6).astype(dtype)[:, None]
+    one_short = found(np.where(top, (bits(ceiling) + 1).view(dtype), targets))
+    assert one_short.violating.all() and (one_short.shortfall > 0).all()
+    assert found(nudged(~where, 1)).not_optimal.all()
+    assert found(nudged(mask, 20)).not_optimal.all()
+    assert found(nudged(~mask & where, -40)).not_optimal.all()
+
+
+def test_a_feasible_row_at_the_wrong_level():
+    scores, mask = np.float32([[0, 3, 1, -4]]), np.array([[True, False, False, False]])
+    for level, l2, l1 in [(0, 0, 0), (1.5, 0, 0), (2, 1, 1), (3, 0, 1), (4, 0, 1), (4.5, 0, 0)]:
+        targets = np.where(mask, level, np.minimum(scores, level - 1)).astype(np.float32)
+        assert verdict(targets, scores, mask, 1, "l2").not_optimal[0] != l2
+        assert verdict(targets, scores, mask, 1, "l1").not_optimal[0] != l1
+
+
+def test_the_margin_is_checked_exactly():
+    mask = np.array([[True, False]])
+    assert verdict(np.array([[1, 1e-30]]), None, mask, 1).shortfall[0] == 1e-30
+    assert verdict(np.array([[1, 1e-30]]), None, mask, 1).violating[0]
+    assert not verdict(np.array([[1, 1e-310]]), None, mask, 1).violating[0]
+    assert verdict(np.float32([[0.7, 0]]), None, mask, 0.7).violating[0]
+
+
+@norms
+@dtypes
+def test_invalid_rows_pass_only_if_kept_unchanged(dtype, norm):
+    largest = float(ml_dtypes.finfo(dtype).max)
+    scores = np.array([[np.nan, 1, 0], [largest] * 3, [0, 1, 0]], dtype)
+    labels = np.zeros((3, 1), int)
+    assert verdict(scores, scores, labels, largest / 4, norm).violating.all()
+    kept = verdict(scores, scores, labels, largest / 4, norm, keep=True)
+    assert kept.violating.tolist() == [0, 0, 1] and not kept.not_optimal.any()
+    for row in ([np.nan, 2, 0], [largest, 0, 0]):
+        changed = verdict(np.array([row] * 3, dtype), scores, labels, largest / 4, norm, keep=True)
+        assert changed.not_optimal.all()

@@ -1,0 +1,147 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax.test_util import check_grads
+from support.cases import digits_like, expected, hard_rows
+from support.loss_cases import CASES, INVALID, wanted
+
+from mep_cli import levels, loss, project
+
+kernels = pytest.mark.parametrize("kernel", ["native", "portable"])
+norms = pytest.mark.parametrize("norm", ["l2", "l1"])
+
+
+@kernels
+@norms
+@pytest.mark.parametrize("name", CASES)
+def test_losses_by_hand(name, norm, kernel):
+    scores, options, _ = CASES[name]
+
+    def call(x, m):
+        return loss(x, norm=norm, kernel=kernel, **options | {"margin": m})
+
+    step = jax.jit(jax.value_and_grad(call, (0, 1)))
+    value, (in_scores, in_margin) = step(np.float32(scores), np.float32(options["margin"]))
+    for actual, right in zip((value, in_scores, in_margin), wanted(name, norm), strict=True):
+        np.testing.assert_allclose(actual, right, rtol=1e-3 if len(scores) > 9 else 1e-6)
+
+
+@norms
+def test_the_loss_of_invalid_rows_is_nan(norm):
+    assert np.isnan(loss(INVALID, labels=[0] * 4, margin=1, norm=norm)).all()
+
+
+@kernels
+@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
+def test_jacobians_by_hand(jacobian, kernel):
+    def of(scores, mask, norm):
+        call = jacobian(lambda x, m: project(x, mask, margin=m, norm=norm, kernel=kernel), (0, 1))
+        return jax.jit(call)(np.float32(scores), np.float32(1))
+
+    t = 1 / 3
+    in_x, in_m = of([0, 2, 2, -5], [1, 0, 0, 0], "l2")
+    np.testing.assert_allclose(in_x, [[t, t, t, 0], [t, t, t, 0], [t, t, t, 0], [0, 0, 0, 1]])
+    np.testing.assert_allclose(in_m, [2 * t, -t, -t, 0], rtol=1e-6)
+
+    # u is 0, 2, 2, 5: a positive and a negative share the level.
+    in_x, in_m = of([0, 2, 1, 4], [1, 1, 0, 0], "l1")
+    np.testing.assert_array_equal(
+        in_x, [[0, 0.5, 0.5, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0.5, 0.5, 0]]
+    )
+    np.testing.assert_array_equal(in_m, [0.5, 0, 0, -0.5])
+
+    for norm in ("l2", "l1"):
+        in_x, in_m = of([3, 2, 2, -np.inf], [1, 0, 0, 0], norm)
+        np.testing.assert_array_equal(in_x, np.eye(4))
+        assert not in_m.any()
+
+
+@kernels
+@norms
+@pytest.mark.parametrize("function", [project, levels, loss])
+def test_against_finite_differences(function, norm, kernel, x64):
+    rng = np.random.default_rng(3)
+    scores, mask = rng.standard_normal((8, 4)), np.tile(np.arange(8)[:, None] < 3, 4)
+    where = np.tile(np.arange(8)[:, None] != 5, 4)
+
+    @jax.jit
+    def call(x, m):
+        return function(x, mask, margin=m, where=where, norm=norm, axis=0, kernel=kernel)
+
+    check_grads(call, (scores, 1 + rng.random(4)), order=2 if kernel == "native" else 1, eps=1e-6)
+
+
+@kernels
+def test_composes_with_scan_checkpoint_vmap_and_hessian(kernel):
+    scores, labels, _ = digits_like()
+
+    def one(x, y):
+        return loss(x, labels=y, margin=1.0, kernel=kernel)
+
+    def scanned(x):
+        return jax.lax.scan(
+            lambda total, row: (total + jax.checkpoint(one)(*row), None), 0.0, (x, labels)
+        )[0]
+
+    residual = scores - project(scores, labels=labels, margin=1.0)
+    np.testing.assert_allclose(jax.grad(scanned)(scores), residual, atol=1e-6)
+    np.testing.assert_allclose(jax.vmap(jax.grad(one))(scores, labels), residual, atol=1e-6)
+    jacobian = jax.jacfwd(lambda x: project(x, labels=labels[0], margin=1.0))(scores[0])
+    np.testing.assert_allclose(
+        jax.hessian(one)(scores[0], labels[0]), np.eye(5) - jacobian, atol=1e-6
+    )
+
+
+def test_against_optax(x64):
+    scores, labels, mask = digits_like(40, 9, np.float64)
+    m = 8.0  # No lift is larger, which is when the L2 loss is sparsemax's.
+    pairs = [
+        (
+            lambda x: loss(x, labels=labels, margin=1, norm="l1"),
+            lambda x: optax.losses.multiclass_hinge_loss(x, labels),
+        ),
+        (
+            lambda x: loss(x, labels=labels, margin=m),
+            lambda x: m**2 * optax.losses.multiclass_sparsemax_loss(x / m, labels),
+        ),
+    ]
+    rows = (project(scores, mask, margin=m) - scores)[mask] <= m
+    assert rows.sum() > 20
+    for ours, theirs in pairs:
+        np.testing.assert_allclose(ours(scores)[rows], theirs(scores)[rows], atol=1e-9)
+        gradients = [jax.grad(lambda x, f=f: f(x).sum())(scores)[rows] for f in (ours, theirs)]
+        np.testing.assert_allclose(*gradients, atol=1e-9)
+
+
+@kernels
+def test_bfloat16_near_minus_100_uses_the_level_before_rounding(kernel):
+    scores = jnp.array([-100, -100.5, -120], jnp.bfloat16)
+    value, gradient = jax.value_and_grad(lambda x: loss(x, labels=0, margin=0.75, kernel=kernel))(
+        scores
+    )
+    assert value.dtype == np.float32 and value == 0.125**2
+    assert gradient.dtype == jnp.bfloat16 and gradient.tolist() == [-0.125, 0.125, 0]
+
+
+@norms
+@pytest.mark.parametrize("n", [7, 300, 5000])
+def test_both_kernels_give_the_distance_to_the_projection(n, norm, x64):
+    scores, mask = hard_rows(n, np.float64)
+    kept = ((np.abs(scores) < 1e9) | np.isinf(scores)).all(axis=1)
+    scores, mask = scores[kept], mask[kept]
+    targets = expected(scores, mask, 0.5, norm=norm)
+    residual = np.subtract(scores, targets, where=scores != targets, out=np.zeros_like(scores))
+    distance = (residual**2 / 2 if norm == "l2" else np.abs(residual)).sum(axis=1)
+    gradients = []
+    for kernel in ("native", "portable"):
+        value, back = jax.vjp(
+            partial(loss, mask=mask, margin=0.5, norm=norm, kernel=kernel), scores
+        )
+        np.testing.assert_allclose(value, distance, rtol=1e-8)
+        gradients += back(np.ones(len(scores)))
+    np.testing.assert_array_equal(*gradients)
+    np.testing.assert_allclose(gradients[0].sum(axis=1), 0, atol=1e-6)

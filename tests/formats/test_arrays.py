@@ -1,0 +1,143 @@
+""".npy, .npz and safetensors."""
+
+import io
+import json
+import pickle
+import zipfile
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors
+import safetensors.numpy
+from support.cases import digits_like, expected
+from support.oracles import assert_same_bits
+
+from mep_cli.formats import dense
+
+PROJECT = "project bad --labels y.npy --margin 0.3 -o t.npy"
+
+
+def npy(header, data=b"", version=1):
+    text = header.encode() + b"\n"
+    length = len(text).to_bytes(2 if version == 1 else 4, "little")
+    return b"\x93NUMPY" + bytes([version, 0]) + length + text + data
+
+
+def header(shape, descr="<f8"):
+    return f"{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}}}"
+
+
+def test_headers_and_byte_orders(sample, projected):
+    for version in (1, 2, 3):
+        with open("in.npy", "wb") as file:
+            np.lib.format.write_array(file, sample.scores.astype(">f8"), (version, 0))
+        assert_same_bits(projected("in.npy"), sample.targets)
+    for text in (header("(12L, 5L)"), header((12, 5)) + " " * 100_000):
+        Path("in.npy").write_bytes(npy(text, sample.scores.tobytes(), version=2))
+        assert_same_bits(projected("in.npy"), sample.targets)
+
+
+@pytest.mark.parametrize("shape", [(12, 5), (3000, 7), (40, 3, 5)])
+@pytest.mark.parametrize("kind", ["npy", "npz"])
+def test_fortran_order(kind, shape, mep, monkeypatch):
+    monkeypatch.setattr(dense, "_SLAB_BYTES", 2000)
+    scores, _, mask = (
+        a.reshape(*shape[:-1], -1) for a in digits_like(np.prod(shape[:-1]), shape[-1], "f8")
+    )
+    for name, array in (("s", scores), ("m", mask)):
+        (np.save if kind == "npy" else np.savez_compressed)(name, np.asfortranarray(array))
+    mep(f"project s.{kind} --mask m.{kind} --margin 0.3 -o t.npy --chunk-rows 11")
+    assert_same_bits(np.load("t.npy"), expected(scores, mask))
+
+
+def test_bfloat16_as_numpy_saves_it(mep, sample):
+    scores = sample.scores.astype(ml_dtypes.bfloat16)
+    np.save("s.npy", scores)
+    assert "read as bfloat16" in mep("project s.npy --mask m.npy --margin 0.3").err
+    assert np.load("s.mep.npy").dtype == "V2"
+    assert_same_bits(np.load("s.mep.npy").view(scores.dtype), expected(scores, sample.mask))
+
+
+@pytest.mark.parametrize("name", ["S.NPY", "s.csv", "s.parquet", "scores", "a:b[1].npy"])
+def test_the_content_decides(name, sample, projected):
+    Path(name).write_bytes(Path("s.npy").read_bytes())
+    assert_same_bits(projected(name), sample.targets)
+
+
+def zipped(**members):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+def tensors(data, **entries):
+    text = json.dumps(entries).encode()
+    return len(text).to_bytes(8, "little") + text + data
+
+
+WHOLE = npy(header((12, 5)), bytes(480))
+TENSOR = {"dtype": "F64", "shape": [12, 5], "data_offsets": [0, 480]}
+REFUSED = {
+    "several arrays": WHOLE * 2,
+    "more data": WHOLE + b"x",
+    "cut short": WHOLE[:-1],
+    "holds 480 of the 4,000,000,000,000 bytes": npy(header((10**11, 5)), bytes(480)),
+    "damaged": WHOLE[:20],
+    "impossible shape": npy(header((10**18, 0))),
+    "33 axes": npy(header((1,) * 33), bytes(8)),
+    "16 MB": b"\x93NUMPY\2\0\xff\xff\xff\x7f",
+    "object array": npy(header((12,), "|O"), pickle.dumps([1])),
+    "complex": npy(header((12, 5), "<c8"), bytes(480)),
+    "single number": npy(header(()), bytes(8)),
+    "swapped": npy(header((12, 5), "|b1"), bytes(60)),
+    "is a pickle": pickle.dumps(np.zeros(3)),
+    "torch.save": zipped(**{"archive/data.pkl": b"x"}),
+    "no .npy array": zipped(**{"sheet.xml": b"x"}),
+    "bad:a  bad:b": zipped(**{"a.npy": WHOLE, "b.npy": WHOLE}),
+    "bad:a: is cut short": zipped(**{"a.npy": WHOLE[:-8]}),
+    "CRC": zipped(**{"a.npy": WHOLE}).replace(bytes(480), b"\1" * 480),
+    "zcat": b"\x1f\x8b\x08\0",
+    "is empty": b"",
+    "no format": bytes(range(256)),
+    "holds 479": tensors(bytes(479), x=TENSOR),
+    "header is damaged": tensors(bytes(480), x=TENSOR, y=TENSOR),
+    "F8_E4M3": tensors(bytes(480), x=TENSOR | {"dtype": "F8_E4M3"}),
+    "over the limit of 16 MB": (2**30).to_bytes(8, "little") + b"{",
+}
+
+
+@pytest.mark.parametrize("words", REFUSED)
+def test_refusals(words, sample, refused):
+    Path("bad").write_bytes(REFUSED[words])
+    refused(PROJECT, "bad", words)
+    refused("verify bad --labels y.npy --margin 0.3", words)
+
+
+@pytest.mark.parametrize("kind", ["npz", "safetensors"])
+def test_a_container_keeps_its_other_arrays(kind, mep, sample):
+    arrays = {"logits": sample.scores, "label": sample.labels.astype(np.int8)}
+    np.savez_compressed("in", **arrays)
+    safetensors.numpy.save_file(arrays, "in.safetensors", {"by": "me"})
+    load = np.load if kind == "npz" else safetensors.numpy.load_file
+    mep(f"project in.{kind} --labels :label --margin 0.3")
+    mep(f"project in.{kind}:logits --labels :label --margin 0.3 -o both.{kind}:target")
+    wanted = {
+        f"in.mep.{kind}": arrays | {"logits": sample.targets},
+        f"both.{kind}": arrays | {"target": sample.targets},
+    }
+    for path, contents in wanted.items():
+        np.testing.assert_equal(dict(load(path)), contents)
+
+
+def test_safetensors_bfloat16_and_metadata(mep, sample):
+    scores = sample.scores.astype(ml_dtypes.bfloat16)
+    safetensors.numpy.save_file({"x": scores}, "in.safetensors", {"by": "me"})
+    mep("project in.safetensors --mask m.npy --margin 0.3 --norm l1")
+    with safetensors.safe_open("in.mep.safetensors", "np") as file:
+        assert_same_bits(file.get_tensor("x"), expected(scores, sample.mask, norm="l1"))
+        stated = {"by": "me", "mep.margin": "0.3", "mep.norm": "l1", "mep.dtype": "bfloat16"}
+        assert stated.items() < file.metadata().items() and file.metadata()["mep.version"]

@@ -1,0 +1,250 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+from support.cases import digits_like, expected
+from support.files import save_table
+from support.oracles import assert_same_bits
+from support.processes import environment, start, wait_until
+
+from mep_cli.jobs.ledger import digest
+
+JOB = "project in --labels :y --margin 0.3"
+NAMES = ["split=a/part-2.parquet", "split=a/part-10.parquet", "split=b/part-0.parquet"]
+
+
+def make_shards(names, rows=12, n=5):
+    for seed, name in enumerate(names):
+        scores, labels, _ = digits_like(rows + seed, n, seed=seed)
+        Path("in", name).parent.mkdir(parents=True, exist_ok=True)
+        save_table(f"in/{name}", x=list(scores), y=labels)
+
+
+def outputs(folder):
+    return {
+        str(p.relative_to(folder)): p.read_bytes()
+        for p in Path(folder).rglob("*")
+        if p.is_file() and "_mep" not in p.parts
+    }
+
+
+@pytest.fixture
+def dataset(mep):
+    make_shards(NAMES)
+    for hidden in ("_SUCCESS", "split=a/.part-2.parquet.crc"):
+        Path("in", hidden).write_text("not data")
+
+
+def test_a_hive_folder(dataset, mep):
+    summary = mep(f"{JOB} -o out --json").json
+    assert (summary["shards"], summary["rows"], summary["kernel"]) == (3, 39, "native")
+    assert sorted(outputs("out")) == sorted(NAMES)
+    for seed, name in enumerate(NAMES):
+        scores, _, mask = digits_like(12 + seed, seed=seed)
+        assert (
+            pq.ParquetFile(f"out/{name}").read()["x"].to_pylist() == expected(scores, mask).tolist()
+        )
+    for load in (pq.read_table, pl.read_parquet, pd.read_parquet):
+        assert load("out").shape == (39, 3)
+    assert mep("verify out --scores in:x --labels :y --margin 0.3 --json").json["rows"] == 39
+    assert (
+        mep("verify in --labels :y --margin 0.3 --json", status=1).json["worst"][0]["shard"]
+        in NAMES
+    )
+    assert mep("stats in/*/part-?.parquet:x --labels :y --json").json["rows"] == 26
+
+
+def test_shares_follow_the_natural_order(dataset, mep):
+    mep(f"{JOB} -o out --shard 1/2")
+    assert list(outputs("out")) == [NAMES[1]]
+    assert NAMES[2] in mep("verify out --labels :y --margin 0.3", status=2).err
+    assert mep(f"{JOB} -o out --shard 7/8 --json").json["shards"] == 0
+    mep(f"{JOB} -o out --shard 0/2")
+    mep("verify out --labels :y --margin 0.3")
+
+
+def test_a_bad_shard_is_named_and_the_others_finish(dataset, mep):
+    Path("in", NAMES[0]).write_bytes(b"PAR1\x15broken")
+    outcome = mep(f"{JOB} -o out --json", status=2)
+    assert NAMES[0] in outcome.err and outcome.json["shards_failed"] == 1
+    assert sorted(outputs("out")) == sorted(NAMES[1:])
+    assert mep("stats in --labels :y --json", status=2).json["rows"] == 27
+
+
+def test_verify_notices_a_missing_shard(dataset, mep):
+    mep(f"{JOB} -o out")
+    os.remove(f"out/{NAMES[1]}")
+    assert NAMES[1] in mep("verify out --labels :y --margin 0.3", status=2).err
+    shutil.rmtree("out/_mep")
+    assert NAMES[1] in mep("verify out --scores in:x --labels :y --margin 0.3", status=2).err
+
+
+def test_resume_skips_only_what_is_finished_and_unchanged(dataset, mep):
+    def resumed(options=""):
+        summary = mep(f"{JOB} -o out --resume --json {options}").json
+        assert summary["rows"] == 39
+        return summary["shards_resumed"]
+
+    assert [resumed(), resumed(), resumed("--chunk-rows 2")] == [0, 3, 3]
+    for other in ("--margin 0.4", "--norm l1", "--levels", "--dtype float16", "-o out:z"):
+        assert [resumed(other), resumed(other), resumed()] == [0, 3, 0]
+    path = Path("in", NAMES[0])
+    status = path.stat()
+    path.write_bytes(path.read_bytes())
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert resumed() == 2
+    Path("out", NAMES[1]).write_bytes(b"replaced")
+    os.remove(f"out/{NAMES[2]}")
+    assert resumed() == 1
+    assert mep(f"{JOB} -o out --json").json["shards_resumed"] == 0
+
+
+def test_a_version_1_record_as_the_manual_describes_it(dataset, mep):
+    name = NAMES[0]
+    Path("out/_mep/v1", f"{name}.record").mkdir(parents=True)
+    Path("out", name).parent.mkdir()
+    Path("out", name).write_bytes(b"finished")
+    given, written = Path("in", name).stat(), Path("out", name).stat()
+    source = [given.st_size, given.st_mtime_ns, given.st_ino, given.st_ctime_ns]
+    options = {
+        "margin": 0.3,
+        "norm": "l2",
+        "levels": False,
+        "dtype": None,
+        "keep_invalid": False,
+        "device": "auto",
+        "kernel": "auto",
+    }
+    recipe = digest(
+        {"first": [None, *source], "labels": ["y", *source]}, None, options, [None, None]
+    )
+    record = digest(recipe, [written.st_size, written.st_mtime_ns, written.st_ino])
+    Path("out/_mep/v1", f"{name}.record", f"{record}-1-2-3-4").touch()
+    summary = mep(f"{JOB} -o out --resume --shard 0/3 --json").json
+    assert (summary["shards_resumed"], summary["rows"], summary["rows_skipped"]) == (1, 10, 3)
+    assert digest(1, "a") == "4a72386a027702c1f4fdf182d13b7143"
+
+
+def test_killed_and_resumed_by_two_processes_equals_unbroken(mep):
+    make_shards([f"{i}.parquet" for i in range(40)], rows=100, n=1000)
+    mep(f"{JOB} -o whole")
+    process = start(f"{JOB} -o out")
+    wait_until(lambda: Path("out/3.parquet").exists())
+    process.kill()
+    process.wait()
+    assert len(outputs("out")) < 40
+    runs = [start(f"{JOB} -o out --resume") for _ in range(2)]
+    assert [run.wait(120) for run in runs] == [0, 0]
+    assert outputs("out") == outputs("whole")
+
+
+def test_paired_datasets_compile_once(mep, refused, caplog):
+    os.mkdir("s"), os.mkdir("m")
+    cases = [digits_like(5 + 900 * i, 41, seed=i) for i in range(4)]
+    for i, (scores, _, mask) in enumerate(cases):
+        np.save(f"s/scores-{i}", scores)
+        np.save(f"m/mask-{i}", mask)
+    with jax.log_compiles():
+        mep("project s --mask m --margin 0.3 -o out --to npz")
+    assert caplog.text.count("Finished XLA compilation") == 1
+    for i, (scores, _, mask) in enumerate(cases):
+        assert_same_bits(np.load(f"out/scores-{i}.npz")["target"], expected(scores, mask))
+    assert "one row" in mep("project s --mask m/mask-0.npy --margin 1 -o shared", status=2).err
+    os.rename("m/mask-1.npy", "m/mask-7.npy")
+    refused("project s --mask m --margin 1 -o other", "mask-7.npy", "no partner")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("", "-o"),
+        ("-o -", "folder"),
+        ("-o in", "outside"),
+        ("-o in/out", "outside"),
+        ("-o out --shard 2/2", "I/N"),
+        ("-o out --device gpu:9", "gpu"),
+        ("-o out --scheduler localhost", "tcp://"),
+    ],
+)
+def test_refusals(options, words, dataset, refused):
+    refused(f"{JOB} {options}", words)
+
+
+def test_a_glob_never_overwrites_its_inputs(dataset, refused):
+    refused("project in/**/*.parquet --labels :y --margin 1 -o in", "never overwritten")
+
+
+def test_an_unreachable_scheduler(dataset, refused):
+    with socket.socket() as ours:  # Bound but not listening, so the port is ours and refuses.
+        ours.bind(("127.0.0.1", 0))
+        refused(
+            f"{JOB} -o out --scheduler tcp://127.0.0.1:{ours.getsockname()[1]}", "no Dask scheduler"
+        )
+
+
+def test_a_cluster_that_loses_a_worker_gives_the_same_bits(mep, tmp_path):
+    from distributed import Client
+
+    make_shards([f"{i}.parquet" for i in range(40)], rows=100, n=1000)
+    mep(f"{JOB} -o local")
+    Path("in/bad.parquet").write_bytes(b"PAR1\x15broken")
+    os.mkdir("elsewhere")
+    processes = []
+
+    def dask(*arguments):
+        local = [
+            "--host",
+            "127.0.0.1",
+            "--protocol",
+            "tcp",
+            "--no-dashboard",
+            "--dashboard-address",
+            "127.0.0.1:0",
+        ]
+        command = [
+            sys.executable,
+            "-m",
+            "dask",
+            *arguments,
+            *local,
+            "--scheduler-file",
+            tmp_path / "scheduler.json",
+        ]
+        processes.append(
+            subprocess.Popen(command, cwd="elsewhere", env=environment(), stderr=subprocess.DEVNULL)
+        )
+
+    try:
+        dask("scheduler", "--port", "0")
+        for _ in range(2):
+            dask(
+                "worker",
+                "--nthreads",
+                "1",
+                "--no-nanny",
+                "--local-directory",
+                tmp_path / "elsewhere",
+            )
+        with Client(scheduler_file=tmp_path / "scheduler.json", timeout=120) as client:
+            client.wait_for_workers(2, timeout=120)
+            address = client.scheduler.address
+        run = start(f"{JOB} -o out --scheduler {address}")
+        wait_until(lambda: len(list(Path("out").glob("*.parquet"))) >= 3)
+        processes[-1].kill()
+        assert len(list(Path("out").glob("*.parquet"))) < 40
+        errors = run.communicate(timeout=300)[1].decode()
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    assert run.returncode == 2 and "bad.parquet" in errors and "41 shards, 1 failed" in errors
+    assert outputs("out") == outputs("local")

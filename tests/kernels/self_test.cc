@@ -1,0 +1,110 @@
+// Runs every vector path under the sanitizers, on odd widths and on unaligned buffers that end
+// where their data does. All paths must give the same bytes. `.ci/run` builds and runs it.
+#include <cmath>
+#include <cstdio>
+#include <cstring>
+#include <memory>
+#include <random>
+#include <vector>
+
+#include "task.h"
+
+namespace mep {
+bool project_rows_emulated64(const Task&, int64_t, int64_t);
+}
+
+namespace {
+
+std::mt19937_64 random_bits(0);
+
+struct Buffer {
+  explicit Buffer(size_t size) : size(size), memory(new uint8_t[size + 1]()) {}
+  uint8_t* data() const { return memory.get() + 1; }
+  template <class T>
+  void set(size_t index, T value) { std::memcpy(data() + index * sizeof value, &value, sizeof value); }
+  bool operator==(const Buffer& other) const { return !std::memcmp(data(), other.data(), size); }
+
+  size_t size;
+  std::unique_ptr<uint8_t[]> memory;
+};
+
+// Kinds of row: smooth, tied, all equal, and any finite bits with a rare NaN or infinity.
+void fill_row(Buffer& scores, size_t item, int64_t first, int64_t n, mep::Dtype dtype) {
+  const int kind = random_bits() % 4;
+  std::normal_distribution<float> normal;
+  for (int64_t i = first; i < first + n; ++i) {
+    const float value = kind == 0 ? normal(random_bits) : kind == 1 ? std::round(normal(random_bits)) : 1;
+    uint64_t bits = 0;
+    std::memcpy(&bits, &value, sizeof value);
+    if (dtype == mep::Dtype::kFloat64) scores.set(i, double(value));
+    if (dtype == mep::Dtype::kFloat32) scores.set(i, value);
+    if (item == 2) scores.set(i, uint16_t(bits >> 16));
+    if (kind == 3) {
+      bits = random_bits();
+      if (random_bits() % n) bits &= ~(uint64_t{1} << (8 * item - 3));
+      std::memcpy(scores.data() + i * item, &bits, item);
+    }
+  }
+}
+
+bool paths_agree(mep::Dtype dtype, mep::Norm norm, int64_t n, int variant, int64_t& moved) {
+  const size_t item = dtype == mep::Dtype::kFloat64 ? 8 : dtype == mep::Dtype::kFloat32 ? 4 : 2;
+  const size_t work = item == 8 ? 8 : 4;
+  const int64_t rows = 1 + random_bits() % 37, ids = 3;
+  Buffer scores(rows * n * item), mask(rows * n), where(rows * n), labels(rows * ids * 4), margin(rows * work);
+  for (int64_t r = 0; r < rows; ++r) {
+    fill_row(scores, item, r * n, n, dtype);
+    const uint64_t one_in = random_bits() % 2 ? n : 1 + random_bits() % 20;
+    for (int64_t i = r * n; i < (r + 1) * n; ++i) {
+      mask.set<uint8_t>(i, random_bits() % one_in == 0);
+      where.set<uint8_t>(i, random_bits() % 8 != 0);
+    }
+    for (int i = 0; i < ids; ++i) labels.set<int32_t>(r * ids + i, random_bits() % (n + 3) - 2);
+    work == 8 ? margin.set(r, 0.3 * (r % 4)) : margin.set(r, 0.3f * (r % 4));
+  }
+
+  mep::Task task{dtype, norm, n, scores.data()};
+  if (variant & 1) task.labels = {labels.data(), rows, ids, 1};
+  if (!(variant & 1)) task.mask = {mask.data(), rows, n, 1};
+  if (variant & 2) task.where = {where.data(), rows, n, 1};
+  task.margin = {margin.data(), rows, 1, 1};
+
+  std::vector<mep::ProjectRows> paths = {mep::project_rows_emulated64};
+  for (auto* path = mep::vector_paths(); path->name; ++path) paths.push_back(path->project_rows);
+  std::vector<Buffer> first;
+  for (const auto path : paths) {
+    std::vector<Buffer> results;
+    for (const size_t size : {size_t(rows), scores.size, rows * 3 * work}) results.emplace_back(size);
+    task.status = results[0].data();
+    task.targets = variant & 4 ? nullptr : results[1].data();
+    task.levels = results[2].data();
+    const Buffer losses(rows * 2 * work);  // Their last bits may differ by path.
+    task.losses = variant & 4 ? losses.data() : nullptr;
+    // The later share goes first, so that a write past the end of the earlier one would show.
+    const int64_t split = random_bits() % (rows + 1);
+    if (!path(task, split, rows) || !path(task, 0, split)) return false;
+    for (int64_t r = 0; r < rows; ++r) moved += task.status[r] == mep::kMoved;
+    if (!first.empty() && !(first == results)) return false;
+    first = std::move(results);
+  }
+  return true;
+}
+
+}  // namespace
+
+int main() {
+  int passed = 0, failed = 0;
+  int64_t moved = 0;
+  for (const int64_t n : {1, 2, 3, 5, 7, 8, 9, 15, 17, 31, 33, 63, 64, 65, 127, 128, 129, 191, 192, 193,
+                          511, 1001, 1025, 4095, 4097, 9001}) {
+    for (int dtype = 0; dtype < 4; ++dtype) {
+      for (int variant = 0; variant < 16; ++variant) {
+        const bool ok = paths_agree(mep::Dtype(dtype), mep::Norm(variant / 8), n, variant, moved);
+        if (!ok) std::printf("paths differ: width %d, dtype %d, variant %d\n", int(n), dtype, variant);
+        ++(ok ? passed : failed);
+      }
+    }
+  }
+  std::printf("C++: %d passed, %d failed\n", passed, failed);
+  return failed || moved < 10 * passed;
+}

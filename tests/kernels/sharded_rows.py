@@ -1,0 +1,59 @@
+"""Run in a process of its own, since the number of devices is fixed when JAX starts."""
+
+import sys
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+from mep_cli import gap, levels, loss, project
+
+jax.config.update("jax_num_cpu_devices", 4)
+rng = np.random.default_rng(0)
+SCORES = rng.standard_normal((4, 6, 300), np.float32)
+LABELS = rng.integers(0, 300, (4, 6))
+MARGINS = rng.random((4, 6), np.float32)
+LIVE = rng.random(300) < 0.9
+
+
+def everything(x, y, m):
+    options = {"labels": y, "margin": m, "where": LIVE, "kernel": sys.argv[1]}
+    return (
+        project(x, **options),
+        levels(x, **options | {"margin": 0.3, "norm": "l1"})[0],
+        gap(x, labels=y),
+        jax.grad(
+            lambda x: loss(x, labels=y[..., None] // np.arange(1, 41), margin=1, norm="l1").sum()
+        )(x),
+        jax.jvp(lambda x: project(x, **options), (x,), (jax.numpy.ones_like(x),))[1],
+        jax.grad(lambda x: loss(x, **options).sum())(x),
+    )
+
+
+def check(function, mesh):
+    inputs = jax.device_put((SCORES, LABELS, MARGINS), NamedSharding(mesh, P("a", "b")))
+    compiled = jax.jit(function).lower(*inputs).compile()
+    assert "all-gather" not in compiled.as_text()
+    for result, wanted in zip(compiled(*inputs), WANTED, strict=True):
+        assert result.addressable_shards[0].data.shape[:2] == (2, 3)
+        np.testing.assert_array_equal(result, wanted)
+
+
+WANTED = [np.asarray(result) for result in jax.jit(everything)(SCORES, LABELS, MARGINS)]
+auto, explicit = (
+    jax.make_mesh((2, 2), ("a", "b"), (t, t)) for t in (AxisType.Auto, AxisType.Explicit)
+)
+check(everything, auto)
+check(jax.vmap(everything), auto)
+check(jax.shard_map(everything, mesh=auto, in_specs=P("a", "b"), out_specs=P("a", "b")), auto)
+with jax.set_mesh(explicit):
+    check(everything, explicit)
+    check(jax.vmap(everything), explicit)
+
+# Rows that are split along their classes have to be gathered, but must still come out right.
+for mesh in (auto, explicit):
+    split = jax.device_put(SCORES, NamedSharding(mesh, P("a", None, "b")))
+    result = project(split, labels=LABELS, margin=MARGINS, where=LIVE, kernel=sys.argv[1])
+    np.testing.assert_array_equal(result, WANTED[0])
+    np.testing.assert_array_equal(gap(split, labels=LABELS), WANTED[2])

@@ -1,0 +1,161 @@
+"""The promises, for both kernels."""
+
+import jax
+import ml_dtypes
+import numpy as np
+import pytest
+from scipy.optimize import isotonic_regression, linprog
+from support.cases import hard_rows, padded_labels
+from support.oracles import DTYPES, assert_promises, assert_same_bits
+
+from mep_cli import levels, project
+from mep_cli.kernels import library
+
+pytestmark = pytest.mark.usefixtures("x64")
+kernels = pytest.mark.parametrize("kernel", ["native", "portable"])
+norms = pytest.mark.parametrize("norm", ["l2", "l1"])
+dtypes = pytest.mark.parametrize("dtype", DTYPES, ids=str)
+
+
+@norms
+@dtypes
+@pytest.mark.parametrize("n", [2, 9, 300])
+def test_both_kernels_keep_the_promises_with_the_same_bits(n, dtype, norm):
+    scores, mask = hard_rows(n, dtype)
+    where = np.random.default_rng(0).random(scores.shape) < 0.9
+    where[::2] = True
+    scores[~where & (np.arange(n) % 2 == 0)] = np.nan
+    for margin in (0.3, 0.0, 7.0):
+        options = {"margin": margin, "norm": norm, "where": where}
+        targets = project(scores, mask, kernel="native", **options)
+        assert_promises(scores, targets, mask, margin, norm, where)
+        for kernel in ("native", "portable"):
+            assert_same_bits(project(scores, mask, kernel=kernel, **options), targets)
+            assert_same_bits(project(targets, mask, kernel=kernel, **options), targets)
+
+
+@norms
+@pytest.mark.parametrize("n", [1, 3, 4, 7, 8, 15, 16, 17, 33, 63, 64, 65, 127, 128, 129, 192, 193])
+def test_widths_around_the_vector_sizes(n, norm):
+    scores, mask = hard_rows(n, np.float32)
+    assert_promises(
+        scores, project(scores, mask, margin=0.3, norm=norm, kernel="native"), mask, 0.3, norm
+    )
+
+
+@norms
+@dtypes
+@pytest.mark.parametrize("n", [37, 1000, 9001])
+def test_every_vector_path_and_label_ids_give_the_portable_bits(n, dtype, norm, monkeypatch):
+    scores, mask = hard_rows(n, dtype, seed=1)
+    targets = project(scores, mask, margin=0.3, norm=norm, kernel="portable")
+    for path in library.require().vector_paths:
+        monkeypatch.setenv("MEP_VECTOR_PATH", path)
+        assert_same_bits(project(scores, mask, margin=0.3, norm=norm, kernel="native"), targets)
+        labels = padded_labels(mask)
+        assert_same_bits(
+            project(scores, labels=labels, margin=0.3, norm=norm, kernel="native"), targets
+        )
+
+
+@kernels
+@norms
+def test_a_row_depends_on_neither_its_neighbours_nor_its_padding(kernel, norm):
+    scores, mask = hard_rows(100, np.float32, copies=40)
+    options = {"margin": 0.3, "norm": norm, "kernel": kernel}
+    whole = np.asarray(project(scores, mask, **options))
+    for start in range(0, 70, 7):
+        assert_same_bits(
+            project(scores[start:][:7], mask[start:][:7], **options), whole[start:][:7]
+        )
+    padded = [np.pad(a, ((0, 0), (0, 400))) for a in (scores, mask, np.ones_like(mask))]
+    assert_same_bits(project(padded[0], padded[1], where=padded[2], **options)[:, :100], whole)
+
+
+@kernels
+@norms
+def test_a_very_wide_row_in_which_everything_moves(kernel, norm):
+    n = 2**21 + 3
+    mask = np.arange(n) % 3 == 0
+    scores = np.where(mask, -1.5, 1.5).astype(np.float32)
+    floor, ceiling = levels(scores, mask, margin=1.5, norm=norm, kernel=kernel)
+    level = 3.0 if norm == "l1" else (-1.5 * mask.sum() + 3.0 * (~mask).sum()) / n
+    np.testing.assert_allclose([floor, ceiling], [level, level - 1.5], atol=1e-6)
+
+
+@kernels
+def test_against_scipy(kernel):
+    rng = np.random.default_rng(5)
+    scores, mask = (
+        rng.standard_normal((20, 11)),
+        rng.permuted(np.tile(np.arange(11) < 4, (20, 1)), axis=1),
+    )
+    l2, l1 = (
+        np.asarray(project(scores, mask, margin=0.5, norm=n, kernel=kernel)) for n in ("l2", "l1")
+    )
+    for x, positive, z2, z1 in zip(scores, mask, l2, l1, strict=True):
+        order = np.lexsort((x, positive))
+        shift = 0.5 * ~positive[order]
+        np.testing.assert_allclose(
+            z2[order], isotonic_regression(x[order] + shift).x - shift, atol=1e-12
+        )
+        # The variables are the level and each entry's distance.
+        sign = np.where(positive, 1.0, -1.0)
+        best = linprog(
+            [0, *np.ones(11)],
+            A_ub=np.column_stack([sign, -np.eye(11)]),
+            b_ub=sign * (x + 0.5 * ~positive),
+            bounds=[(None, None)] + [(0, None)] * 11,
+        )
+        assert np.abs(z1 - x).sum() == pytest.approx(best.fun, abs=1e-9)
+
+
+@kernels
+@norms
+@dtypes
+@pytest.mark.parametrize("n", [4, 260])
+def test_special_rows(n, dtype, norm, kernel):
+    inf, nan, largest = np.inf, np.nan, float(ml_dtypes.finfo(dtype).max)
+    rows = [
+        ([nan, 1, inf], [0, 0, 0], "same"),
+        ([nan, -inf, 2], [1, 1, 1], "same"),
+        ([inf, 5, -inf], [1, 0, 0], "same"),
+        ([0, -inf, -inf], [1, 0, 0], "same"),
+        ([nan, 1, 2], [1, 0, 0], "invalid"),
+        ([9, -nan, 2], [1, 0, 0], "invalid"),
+        ([-inf, 1, 2], [1, 0, 0], "invalid"),
+        ([inf, inf, 2], [1, 0, 0], "invalid"),
+        ([largest, largest, largest], [1, 0, 0], "invalid"),
+        ([-largest, -largest, -largest], [1, 1, 0], "invalid"),
+    ]
+    scores, mask = np.full((len(rows), n), 7, dtype), np.zeros((len(rows), n), bool)
+    scores[:, -3:], mask[:, -3:] = [row[0] for row in rows], [row[1] for row in rows]
+    options = {
+        "margin": largest / 4,
+        "where": np.arange(n) >= n - 3,
+        "norm": norm,
+        "kernel": kernel,
+    }
+    invalid = np.array([row[2] == "invalid" for row in rows])
+    wanted = scores.copy()
+    wanted[invalid, -3:] = nan
+    assert_same_bits(project(scores, mask, **options), wanted)
+    floor, ceiling = (np.asarray(bound, np.float64) for bound in levels(scores, mask, **options))
+    np.testing.assert_array_equal(floor, np.where(invalid, nan, -inf))
+    np.testing.assert_array_equal(ceiling, np.where(invalid, nan, inf))
+
+
+@kernels
+@norms
+def test_a_constant_margin_survives_the_compiler(kernel, norm):
+    scores, mask = hard_rows(20, np.float32)
+
+    @jax.jit
+    def halve_and_project(x):
+        halved = x.astype(ml_dtypes.bfloat16)
+        return halved, project(halved, mask, margin=0.7, norm=norm, kernel=kernel)
+
+    halved, targets = halve_and_project(scores)
+    assert_promises(np.asarray(halved), targets, mask, 0.7, norm)
+    targets = jax.jit(lambda x: project(x, mask, margin=0.7, norm=norm, kernel=kernel))(scores)
+    assert_promises(scores, targets, mask, 0.7, norm)

@@ -1,0 +1,120 @@
+import doctest
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from support.cases import digits_like, hard_rows, padded_labels
+from support.loss_cases import CASES, INVALID, wanted
+
+import mep_cli
+
+torch = pytest.importorskip("torch", reason="PyTorch is an optional extra")
+from mep_cli.torch import MEPLoss, loss, losses  # noqa: E402
+
+norms = pytest.mark.parametrize("norm", ["l2", "l1"])
+
+
+def test_docstring_examples():
+    result = doctest.testmod(losses)
+    assert result.attempted and not result.failed
+
+
+def test_does_not_import_jax(tmp_path):
+    script = "import sys, torch, mep_cli.torch as t; t.loss(torch.ones(2), labels=0, margin=1); sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
+
+
+@norms
+@pytest.mark.parametrize("name", CASES)
+def test_losses_by_hand(name, norm):
+    scores, options, _ = CASES[name]
+    x, m = (
+        torch.tensor(v, dtype=torch.float32, requires_grad=True)
+        for v in (scores, options["margin"])
+    )
+    value = loss(x, norm=norm, **options | {"margin": m})
+    value.backward()
+    for actual, right in zip((value.detach(), x.grad, m.grad), wanted(name, norm), strict=True):
+        np.testing.assert_allclose(actual, right, rtol=1e-6)
+
+
+@norms
+@pytest.mark.parametrize("padding", [0, 20000])
+def test_the_loss_of_invalid_rows_is_nan(padding, norm):
+    scores = torch.nn.functional.pad(torch.tensor(INVALID), (0, padding))
+    assert loss(scores, labels=[0] * 4, margin=1, norm=norm, reduction="none").isnan().all()
+
+
+@norms
+@pytest.mark.parametrize(("n", "most"), [(2, 2), (30, 30), (700, 700), (12000, 5)])
+def test_matches_jax(n, most, norm, x64):
+    scores, mask = hard_rows(n, np.float32)
+    size = np.where(np.isfinite(scores), np.abs(scores), 0).max(axis=1)
+    kept = (size < 1e30) & (size > 1e-9) & (mask.sum(axis=1) <= most)
+    scores, mask = scores[kept].astype(np.float64), mask[kept]
+    where = np.random.default_rng(0).random(scores.shape) < 0.9
+    for options in ({"mask": mask, "where": where}, {"labels": padded_labels(mask)}):
+        options |= {"margin": 0.5, "norm": norm}
+        value, back = jax.vjp(lambda x, options=options: mep_cli.loss(x, **options), scores)
+        x = torch.tensor(scores, requires_grad=True)
+        ours = loss(x, reduction="none", **options)
+        ours.sum().backward()
+        np.testing.assert_allclose(ours.detach(), value, atol=1e-6, rtol=1e-6)
+        np.testing.assert_allclose(x.grad, back(np.ones(len(scores)))[0], atol=1e-6)
+
+
+@norms
+def test_gradcheck(norm):
+    scores, labels, _ = digits_like(6, 7, np.float64)
+    inputs = [torch.tensor(v, requires_grad=True) for v in (scores, np.linspace(0.5, 3, 6))]
+
+    def call(x, m):
+        return loss(
+            x, labels=np.column_stack([labels, 0 * labels]), margin=m, norm=norm, reduction="none"
+        )
+
+    assert torch.autograd.gradcheck(call, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(call, inputs)
+
+
+def test_reductions_ignore_index_and_dim():
+    scores = torch.tensor([[2.0, 3, 0], [5, 3, 0], [0, 9, 0], [0, 9, 0]])
+    labels = torch.tensor([0, 0, -100, 255])
+    by_reduction = {"none": [1, 0, 0, 0], "sum": 1, "mean": 0.5}
+    for reduction, right in by_reduction.items():
+        assert MEPLoss(1, reduction=reduction, ignore_index=255)(scores, labels).tolist() == right
+        module = MEPLoss(1, reduction=reduction, ignore_index=255, dim=0)
+        assert module(scores.T, labels).tolist() == right
+    assert MEPLoss(1)(scores, torch.full((4,), -100)) == 0
+    assert MEPLoss(1)(scores[:2], torch.tensor([[1.0, 0, 0], [1, 0, 0]])) == 0.5
+    assert loss(scores[:0], labels=labels[:0], margin=1, axis=1, reduction="none").shape == (0,)
+
+
+def test_autocast_and_bfloat16_near_minus_100():
+    layer = torch.nn.Linear(1, 3)
+    layer.weight.data.zero_()
+    layer.bias.data = torch.tensor([-100, -100.5, -120])
+    with torch.autocast("cpu", torch.bfloat16):
+        value = MEPLoss(0.75)(layer(torch.ones(1, 1)), torch.tensor([0]))
+    value.backward()
+    assert value.dtype == torch.float32 and value == 0.125**2
+    assert layer.bias.grad.tolist() == [-0.125, 0.125, 0]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"labels": [3]},
+        {"labels": [0, 1]},
+        {"labels": [0.5]},
+        {"mask": [[2, 0, 0]]},
+        {"labels": [0], "margin": -1},
+        {"labels": [0], "reduction": "avg"},
+        {},
+    ],
+)
+def test_bad_arguments(options):
+    with pytest.raises(mep_cli.MepError):
+        loss(torch.zeros(1, 3), **{"margin": 1} | options)
