@@ -1,0 +1,173 @@
+"""Trains a small MLP on scikit-learn's digits with four losses, then students of a weak teacher.
+
+    pip install '.[examples]'
+    python docs/examples/digits.py
+
+It prints the tables of docs/training.md and saves digits.png in the current folder.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from matplotlib.figure import Figure
+from sklearn.datasets import load_digits
+
+import mep_cli
+
+MARGIN = 1.0
+SIZES = (64, 64, 10)
+TRAINING_IMAGES = 1200
+TEACHER_IMAGES = 150
+
+Layers = list[tuple[jax.Array, jax.Array]]
+Loss = Callable[[jax.Array, jax.Array], jax.Array]
+
+LOSSES: dict[str, Loss] = {
+    "MEP L2": lambda logits, y: mep_cli.loss(logits, labels=y, margin=MARGIN),
+    "MEP L1": lambda logits, y: mep_cli.loss(logits, labels=y, margin=MARGIN, norm="l1"),
+    "cross-entropy": optax.losses.softmax_cross_entropy_with_integer_labels,
+    "hinge": optax.losses.multiclass_hinge_loss,
+}
+
+
+def squared_error(logits: jax.Array, targets: jax.Array) -> jax.Array:
+    return optax.losses.l2_loss(logits, targets).sum(axis=-1)
+
+
+def forward(layers: Layers, images: jax.Array) -> jax.Array:
+    for weights, bias in layers[:-1]:
+        images = jax.nn.relu(images @ weights + bias)
+    return images @ layers[-1][0] + layers[-1][1]
+
+
+@jax.jit(static_argnames=("loss", "steps"))
+def train(loss: Loss, steps: int, seed: int, images: np.ndarray, targets: np.ndarray) -> tuple[Layers, jax.Array]:
+    """Full-batch Adam. Returns the layers and the gradient's norm at each step."""
+    keys = jax.random.split(jax.random.key(seed), len(SIZES) - 1)
+    layers = [
+        (jax.nn.initializers.he_normal()(key, shape), jnp.zeros(shape[1]))
+        for key, shape in zip(keys, pairwise(SIZES), strict=True)
+    ]
+    optimiser = optax.adam(3e-3)
+
+    def step(state: tuple[Layers, optax.OptState], _: None) -> tuple[tuple[Layers, optax.OptState], jax.Array]:
+        layers, moments = state
+        gradient = jax.grad(lambda layers: loss(forward(layers, images), targets).mean())(layers)
+        updates, moments = optimiser.update(gradient, moments)
+        return (optax.apply_updates(layers, updates), moments), optax.tree.norm(gradient)
+
+    (layers, _), norms = jax.lax.scan(step, (layers, optimiser.init(layers)), length=steps)
+    return layers, norms
+
+
+def accuracy(layers: Layers, images: np.ndarray, labels: np.ndarray, bits: int | None = None) -> float:
+    """In percent, after rounding each weight matrix to `bits` with one symmetric scale."""
+    if bits:
+        scales = [jnp.abs(weights).max() / (2 ** (bits - 1) - 1) for weights, _ in layers]
+        layers = [(jnp.round(w / scale) * scale, b) for (w, b), scale in zip(layers, scales, strict=True)]
+    return 100 * float(np.mean(forward(layers, images).argmax(axis=-1) == labels))
+
+
+def precompute(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The teacher's logits, moved by the command line until the labels lead by the margin."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(Path(folder, "logits.npy"), logits)
+        np.save(Path(folder, "labels.npy"), labels)
+        command = f"project logits.npy --labels labels.npy --margin {MARGIN} -q".split()
+        subprocess.run([sys.executable, "-m", "mep_cli", *command], cwd=folder, check=True)
+        return np.load(Path(folder, "logits.mep.npy"))
+
+
+def run_seed(seed: int, steps: int) -> tuple[dict[str, list[float]], dict[str, np.ndarray], dict[str, list[float]]]:
+    """For one split: each loss's accuracies, its gradient norms, and the students' accuracies."""
+    images, labels = load_digits(return_X_y=True)
+    rng = np.random.default_rng(seed)
+    seen, held_out = np.split(rng.permutation(len(labels)), [TRAINING_IMAGES])
+    x, y = np.float32(images[seen] / 16), labels[seen]
+    test = np.float32(images[held_out] / 16), labels[held_out]
+
+    accuracies, norms = {}, {}
+    for name, loss in LOSSES.items():
+        layers, history = train(loss, steps, seed, x, y)
+        accuracies[name] = [accuracy(layers, *test, bits) for bits in (None, 4, 3)]
+        norms[name] = np.asarray(history)
+
+    def distil(teacher: Layers, labels: np.ndarray) -> list[float]:
+        logits = np.asarray(forward(teacher, x))
+        students = (train(squared_error, steps, seed, x, t)[0] for t in (logits, precompute(logits, labels)))
+        return [accuracy(layers, *test) for layers in (teacher, *students)]
+
+    cross_entropy = LOSSES["cross-entropy"]
+    noisy = np.where(rng.random(len(y)) < 0.1, (y + rng.integers(1, 10, len(y))) % 10, y)
+    weak = train(cross_entropy, 100, seed, x[:TEACHER_IMAGES], y[:TEACHER_IMAGES])[0]
+    stopped_early = train(cross_entropy, 100, seed, x, noisy)[0]
+    students = {
+        f"saw {TEACHER_IMAGES} images; labels are right": distil(weak, y),
+        "saw all images; 10% of labels are wrong": distil(stopped_early, noisy),
+    }
+    return accuracies, norms, students
+
+
+def mean_and_error(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(len(values))
+
+
+def cells(values: np.ndarray) -> str:
+    return " | ".join(f"{mean:.1f} ± {error:.1f}" for mean, error in zip(*mean_and_error(values), strict=True))
+
+
+def first_zero(norms: np.ndarray) -> str:
+    steps = [int(np.argmax(run == 0)) for run in norms if (run == 0).any()]
+    return f"{np.median(steps):.0f} ({len(steps)} of {len(norms)} seeds)" if steps else "never"
+
+
+def plot(accuracies: dict[str, np.ndarray], norms: dict[str, np.ndarray], path: str) -> None:
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    for place, name in enumerate(LOSSES):
+        mean, error = mean_and_error(accuracies[name])
+        left.errorbar(np.arange(3) + (place - 1.5) / 8, mean, error, fmt="o", capsize=3, label=name)
+        history = norms[name][0]
+        stop = int(np.argmax(history == 0)) or len(history)
+        (line,) = right.semilogy(history[:stop], linewidth=1, linestyle="--" if name == "hinge" else "-")
+        if stop < len(history):
+            right.plot(stop, history[stop - 1], "X", color=line.get_color(), markersize=9, markeredgecolor="white")
+    left.set(xticks=range(3), xticklabels=["float32", "int4 weights", "int3 weights"])
+    left.set(ylabel="held-out accuracy (%)", title="Mean and standard error")
+    right.set(xlabel="step", ylabel="gradient norm", title="First seed; a cross marks the first exact 0")
+    left.legend(frameon=False)
+    for axes in (left, right):
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=110)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=1500)
+    parser.add_argument("--plot", default="digits.png")
+    options = parser.parse_args()
+    runs = [run_seed(seed, options.steps) for seed in range(options.seeds)]
+    accuracies, norms, students = (
+        {name: np.array([run[name] for run in part]) for name in part[0]} for part in zip(*runs, strict=True)
+    )
+    print("| Loss | float32 | int4 | int3 | Step of the first zero gradient (median) |\n|---|---|---|---|---|")
+    for name in LOSSES:
+        print(f"| {name} | {cells(accuracies[name])} | {first_zero(norms[name])} |")
+    print("\n| Teacher | Teacher's accuracy | Student of its logits | Student of the targets |\n|---|---|---|---|")
+    for name, values in students.items():
+        print(f"| {name} | {cells(values)} |")
+    plot(accuracies, norms, options.plot)
+
+
+if __name__ == "__main__":
+    main()

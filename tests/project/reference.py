@@ -1,0 +1,34 @@
+"""Prints docs/reference.md, from the same definitions as `--help`."""
+
+import inspect
+from typing import get_args
+
+import typer
+
+from mep_cli.cli.main import app
+
+
+def _row(parameter, annotation):
+    choices = [c for a in (annotation, *get_args(annotation)) for c in get_args(a) if isinstance(c, str)]
+    value = parameter.metavar or "\\|".join(choices)
+    flags = ", ".join([*parameter.opts, *parameter.secondary_opts]) if parameter.opts[0][0] == "-" else ""
+    needed = " Required." if flags and parameter.required else ""
+    default = f" By default `{parameter.default}`." if parameter.default else ""
+    return f"| `{f'{flags} {value}'.strip()}` | {parameter.help.replace('_', chr(92) + '_')}{needed}{default} |"
+
+
+def reference():
+    lines = ["# Command reference", "", "Generated from the commands' `--help`; do not edit."]
+    functions = {command.callback.__name__: command.callback for command in app.registered_commands}
+    for name, command in typer.main.get_command(app).commands.items():
+        summary, examples = inspect.cleandoc(command.help).split("\b\nExamples:\n")
+        signature = inspect.signature(functions[name]).parameters
+        lines += ["", f"## mep {name}", "", summary.strip(), ""]
+        lines += ["```shell", *map(str.strip, examples.splitlines()), "```", ""]
+        lines += ["| Argument | Meaning |", "|---|---|"]
+        lines += [_row(p, get_args(signature[p.name].annotation)[0]) for p in command.params]
+    return "\n".join(lines) + "\n"
+
+
+if __name__ == "__main__":
+    print(reference(), end="")
