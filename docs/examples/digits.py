@@ -50,7 +50,9 @@ def forward(layers: Layers, images: jax.Array) -> jax.Array:
 
 
 @jax.jit(static_argnames=("loss", "steps"))
-def train(loss: Loss, steps: int, seed: int, images: np.ndarray, targets: np.ndarray) -> tuple[Layers, jax.Array]:
+def train(
+    loss: Loss, steps: int, seed: int, images: np.ndarray, targets: np.ndarray
+) -> tuple[Layers, jax.Array]:
     """Full-batch Adam. Returns the layers and the gradient's norm at each step."""
     keys = jax.random.split(jax.random.key(seed), len(SIZES) - 1)
     layers = [
@@ -59,7 +61,9 @@ def train(loss: Loss, steps: int, seed: int, images: np.ndarray, targets: np.nda
     ]
     optimiser = optax.adam(3e-3)
 
-    def step(state: tuple[Layers, optax.OptState], _: None) -> tuple[tuple[Layers, optax.OptState], jax.Array]:
+    def step(
+        state: tuple[Layers, optax.OptState], _: None
+    ) -> tuple[tuple[Layers, optax.OptState], jax.Array]:
         layers, moments = state
         gradient = jax.grad(lambda layers: loss(forward(layers, images), targets).mean())(layers)
         updates, moments = optimiser.update(gradient, moments)
@@ -69,11 +73,15 @@ def train(loss: Loss, steps: int, seed: int, images: np.ndarray, targets: np.nda
     return layers, norms
 
 
-def accuracy(layers: Layers, images: np.ndarray, labels: np.ndarray, bits: int | None = None) -> float:
+def accuracy(
+    layers: Layers, images: np.ndarray, labels: np.ndarray, bits: int | None = None
+) -> float:
     """In percent, after rounding each weight matrix to `bits` with one symmetric scale."""
     if bits:
         scales = [jnp.abs(weights).max() / (2 ** (bits - 1) - 1) for weights, _ in layers]
-        layers = [(jnp.round(w / scale) * scale, b) for (w, b), scale in zip(layers, scales, strict=True)]
+        layers = [
+            (jnp.round(w / scale) * scale, b) for (w, b), scale in zip(layers, scales, strict=True)
+        ]
     return 100 * float(np.mean(forward(layers, images).argmax(axis=-1) == labels))
 
 
@@ -87,7 +95,9 @@ def precompute(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return np.load(Path(folder, "logits.mep.npy"))
 
 
-def run_seed(seed: int, steps: int) -> tuple[dict[str, list[float]], dict[str, np.ndarray], dict[str, list[float]]]:
+def run_seed(
+    seed: int, steps: int
+) -> tuple[dict[str, list[float]], dict[str, np.ndarray], dict[str, list[float]]]:
     """For one split: each loss's accuracies, its gradient norms, and the students' accuracies."""
     images, labels = load_digits(return_X_y=True)
     rng = np.random.default_rng(seed)
@@ -103,7 +113,9 @@ def run_seed(seed: int, steps: int) -> tuple[dict[str, list[float]], dict[str, n
 
     def distil(teacher: Layers, labels: np.ndarray) -> list[float]:
         logits = np.asarray(forward(teacher, x))
-        students = (train(squared_error, steps, seed, x, t)[0] for t in (logits, precompute(logits, labels)))
+        students = (
+            train(squared_error, steps, seed, x, t)[0] for t in (logits, precompute(logits, labels))
+        )
         return [accuracy(layers, *test) for layers in (teacher, *students)]
 
     cross_entropy = LOSSES["cross-entropy"]
@@ -122,7 +134,9 @@ def mean_and_error(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def cells(values: np.ndarray) -> str:
-    return " | ".join(f"{mean:.1f} ± {error:.1f}" for mean, error in zip(*mean_and_error(values), strict=True))
+    return " | ".join(
+        f"{mean:.1f} ± {error:.1f}" for mean, error in zip(*mean_and_error(values), strict=True)
+    )
 
 
 def first_zero(norms: np.ndarray) -> str:
@@ -138,12 +152,23 @@ def plot(accuracies: dict[str, np.ndarray], norms: dict[str, np.ndarray], path: 
         left.errorbar(np.arange(3) + (place - 1.5) / 8, mean, error, fmt="o", capsize=3, label=name)
         history = norms[name][0]
         stop = int(np.argmax(history == 0)) or len(history)
-        (line,) = right.semilogy(history[:stop], linewidth=1, linestyle="--" if name == "hinge" else "-")
+        (line,) = right.semilogy(
+            history[:stop], linewidth=1, linestyle="--" if name == "hinge" else "-"
+        )
         if stop < len(history):
-            right.plot(stop, history[stop - 1], "X", color=line.get_color(), markersize=9, markeredgecolor="white")
+            right.plot(
+                stop,
+                history[stop - 1],
+                "X",
+                color=line.get_color(),
+                markersize=9,
+                markeredgecolor="white",
+            )
     left.set(xticks=range(3), xticklabels=["float32", "int4 weights", "int3 weights"])
     left.set(ylabel="held-out accuracy (%)", title="Mean and standard error")
-    right.set(xlabel="step", ylabel="gradient norm", title="First seed; a cross marks the first exact 0")
+    right.set(
+        xlabel="step", ylabel="gradient norm", title="First seed; a cross marks the first exact 0"
+    )
     left.legend(frameon=False)
     for axes in (left, right):
         axes.spines[["top", "right"]].set_visible(False)
@@ -158,12 +183,17 @@ def main() -> None:
     options = parser.parse_args()
     runs = [run_seed(seed, options.steps) for seed in range(options.seeds)]
     accuracies, norms, students = (
-        {name: np.array([run[name] for run in part]) for name in part[0]} for part in zip(*runs, strict=True)
+        {name: np.array([run[name] for run in part]) for name in part[0]}
+        for part in zip(*runs, strict=True)
     )
-    print("| Loss | float32 | int4 | int3 | Step of the first zero gradient (median) |\n|---|---|---|---|---|")
+    print(
+        "| Loss | float32 | int4 | int3 | Step of the first zero gradient (median) |\n|---|---|---|---|---|"
+    )
     for name in LOSSES:
         print(f"| {name} | {cells(accuracies[name])} | {first_zero(norms[name])} |")
-    print("\n| Teacher | Teacher's accuracy | Student of its logits | Student of the targets |\n|---|---|---|---|")
+    print(
+        "\n| Teacher | Teacher's accuracy | Student of its logits | Student of the targets |\n|---|---|---|---|"
+    )
     for name, values in students.items():
         print(f"| {name} | {cells(values)} |")
     plot(accuracies, norms, options.plot)

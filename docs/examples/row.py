@@ -25,7 +25,11 @@ def main(path: str) -> None:
     after.axhspan(ceiling, floor, color="0.9")
     after.bar(columns, targets, color=colours)
     after.bar(columns, SCORES, fill=False, edgecolor="0.2", linestyle=":")
-    for height, text in ((floor, "floor"), ((floor + ceiling) / 2, f"margin {MARGIN}"), (ceiling, "ceiling")):
+    for height, text in (
+        (floor, "floor"),
+        ((floor + ceiling) / 2, f"margin {MARGIN}"),
+        (ceiling, "ceiling"),
+    ):
         after.text(1.01, height, text, va="center", transform=after.get_yaxis_transform())
     legend = [Patch(color=POSITIVE, label="positive"), Patch(color=NEGATIVE, label="negative")]
     before.legend(handles=legend, frameon=False, ncols=2, loc="upper center")

@@ -19,7 +19,9 @@ def main(path: str) -> None:
         times = {r["work"]: r["seconds"] * 1e9 / r["entries"] for r in results if r["name"] == name}
         positions = [i + (place - 1.5) / 5 for i in range(len(times))]
         bars = axes.bar(positions, list(times.values()), 0.19, color=colour, label=name)
-        axes.bar_label(bars, [f"{t:.2f}" if t < 2 else f"{t:.1f}" for t in times.values()], fontsize=8)
+        axes.bar_label(
+            bars, [f"{t:.2f}" if t < 2 else f"{t:.1f}" for t in times.values()], fontsize=8
+        )
         axes.set_xticks(range(len(times)), list(times))
     axes.set(xlabel="(classes, positives)", ylabel="ns an entry (less is faster)")
     axes.spines[["top", "right"]].set_visible(False)

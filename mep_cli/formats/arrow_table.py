@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,16 +19,23 @@ from mep_cli.rules.marks import Shape
 _KINDS: dict[str, Kind] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
 
 
-def reading_arrow(name: str) -> AbstractContextManager[None]:
-    return reading(name, pa.ArrowException, UnicodeDecodeError)
+@contextmanager
+def reading_arrow(name: str) -> Iterator[None]:
+    with reading(name, pa.ArrowException, UnicodeDecodeError):
+        try:
+            yield
+        except pa.ArrowNotImplementedError as error:
+            raise MepError(
+                f"{name}: has a column that pyarrow cannot read ({error}). Convert or drop it."
+            ) from None
 
 
-def _pandas_index(schema: pa.Schema) -> set[str]:
+def _pandas_index(schema: pa.Schema) -> list[object]:
+    """The names of index columns, or the description of a range."""
     try:
-        listed = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
-        return {name for name in listed if isinstance(name, str)}
+        return list(json.loads((schema.metadata or {})[b"pandas"])["index_columns"])
     except (KeyError, ValueError, TypeError):
-        return set()
+        return []
 
 
 class ArrowTable(Table):
@@ -39,6 +46,12 @@ class ArrowTable(Table):
         self.schema = schema
         self.names = schema.names
         self._index = _pandas_index(schema)
+        ranges = [
+            (r.get("name"), r.get("start"), r.get("step"))
+            for r in self._index
+            if isinstance(r, dict)
+        ]
+        self.has_unstored_index = any(found != (None, 0, 1) for found in ranges)
         self._encodings: dict[int, arrow.Encoding] = {}
 
     def kind(self, column: int) -> Kind:

@@ -37,6 +37,19 @@ def leaf_of(kind: pa.DataType) -> pa.DataType:
     return leaf_of(kind.value_type) if is_list(kind) or types.is_dictionary(kind) else kind
 
 
+def without_views(kind: pa.DataType) -> pa.DataType:
+    """polars writes strings as views, which much of pyarrow cannot take inside another type."""
+    if types.is_string_view(kind) or types.is_binary_view(kind):
+        return pa.large_string() if types.is_string_view(kind) else pa.large_binary()
+    if types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, without_views(kind.value_type), kind.ordered)
+    if types.is_struct(kind):
+        return pa.struct([field.with_type(without_views(field.type)) for field in kind])
+    if is_list(kind) and (inner := without_views(kind.value_type)) != kind.value_type:
+        return _with_values(kind, inner)
+    return kind
+
+
 def numpy_dtype(leaf: pa.DataType) -> np.dtype | None:
     if types.is_boolean(leaf):
         return np.dtype(bool)
@@ -51,7 +64,7 @@ def numpy_dtype(leaf: pa.DataType) -> np.dtype | None:
 def leaf_values(array: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
     """The values, and which are null. Those become NaN if floats and 0 otherwise."""
     if types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+        array = array.cast(without_views(array.type)).dictionary_decode()
     if types.is_decimal(array.type) or types.is_null(array.type):
         array = array.cast(pa.float64())
     dtype = numpy_dtype(array.type)
@@ -136,9 +149,11 @@ def nested_type(inner: Shape, leaf: pa.DataType) -> pa.DataType:
 
 
 def _with_leaf(kind: pa.DataType, leaf: pa.DataType) -> pa.DataType:
-    if not is_list(kind):
-        return leaf
-    field = kind.value_field.with_type(_with_leaf(kind.value_type, leaf))
+    return _with_values(kind, _with_leaf(kind.value_type, leaf)) if is_list(kind) else leaf
+
+
+def _with_values(kind: pa.DataType, values: pa.DataType) -> pa.DataType:
+    field = kind.value_field.with_type(values)
     if types.is_fixed_size_list(kind):
         return pa.list_(field, kind.list_size)
     large = types.is_large_list(kind) or types.is_large_list_view(kind)

@@ -65,6 +65,7 @@ class File(ABC):
     names: Sequence[str] = ()  # Of its columns or arrays.
     is_table = False
     header_names: tuple[str, ...] | None = None  # Of delimited text only.
+    first_row_is_doubtful = False  # Whether it could as well be a header.
     count_hint = ""  # What to try if it has a row more or less than another file.
 
     def __init__(self, source: Input) -> None:

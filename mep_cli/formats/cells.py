@@ -18,10 +18,10 @@ Decimal = Literal["point", "comma", "either"]
 # The error for the cell at an index, given what is wrong with it.
 Complaint = Callable[[int, str], MepError]
 
-_NULLS = ("", "null", "none", "na", "n/a", "#n/a", "<na>")
+_NULLS = ("", "null", "none", "na", "n/a", "#n/a", "<na>", "-", "?")
 _INT = re.compile(r"[-+]?[0-9]+")
 _FLOAT = re.compile(r"[-+]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)")
-_LIST = re.compile(r"\[[\[\]\s,]*($|[-+.0-9]|(null|none|nan|inf|infinity|true|false)\b)")
+_LIST = re.compile(r"\[[\[\]\s,]*($|[-+.0-9]|np\.|(null|none|nan|inf|infinity|true|false)\b)")
 _NESTING = re.compile(r"[\[\]]|\bnull\b|\bNone\b")
 
 
@@ -83,6 +83,8 @@ def parse_numbers(cells: pa.Array, role: Role, decimal: Decimal, complain: Compl
         return Block(leaf_values(cleaned.cast(pa.float64()))[0], ())
     except pa.ArrowInvalid:
         cleaned = pc.utf8_lower(pc.utf8_trim_whitespace(cleaned))
+    # How NumPy 2 prints the numbers of list(row).
+    cleaned = pc.replace_substring_regex(cleaned, r"^np\.\w+\((.+)\)$", r"\1")
     if role == "mask":
         for word, digit in (("^true$", "1"), ("^false$", "0")):
             cleaned = pc.replace_substring_regex(cleaned, word, digit)

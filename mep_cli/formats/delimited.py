@@ -1,6 +1,5 @@
 """CSV, TSV and the text of np.savetxt."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +12,7 @@ from mep_cli.formats.base import Layout, Sink, TextOptions
 from mep_cli.formats.blocks import Axis, Block
 from mep_cli.formats.cells import flags, strings
 from mep_cli.formats.lines import SAMPLE_LINES, Lines, Run
-from mep_cli.formats.records import SPACES, OpenQuote, Record, records, whole_records
+from mep_cli.formats.records import SPACES, OpenQuote, Record, is_comment, records, whole_records
 from mep_cli.formats.table import Kind
 from mep_cli.formats.text_output import TextWriter, digits, glue, join_runs, list_cells, put
 from mep_cli.formats.text_table import TextBatch, TextTable, column_kind
@@ -37,6 +36,9 @@ class DelimitedFile(TextTable):
         if options.header is None:
             flag = "is a row, add --no-header" if self.has_header else "is a header, add --header"
             self.count_hint = f" If the first line of {self.name} {flag}."
+        elif self.has_header:
+            self.count_hint = f" The first line of {self.name} was taken for a header."
+        self.first_row_is_doubtful = found.doubtful
         if found.titles:
             self.notes.append(
                 f"{self.name}: {found.titles} title or comment line(s) were passed over."
@@ -45,8 +47,7 @@ class DelimitedFile(TextTable):
             self.notes.append(f"{self.name}: its first line was read as pandas' column names.")
 
     def _is_comment(self, record: Record) -> bool:
-        fits = len(record.cells) == self.dialect.width
-        return record.cells[0].startswith("#") and (self.dialect.first_is_number or not fits)
+        return is_comment(record.cells, self.dialect.width, self.dialect.first_is_number)
 
     def sample_records(self) -> list[list[str]]:
         lines = self.lines.sample[self.dialect.skipped :]
@@ -57,7 +58,7 @@ class DelimitedFile(TextTable):
 
     def is_index(self, column: int) -> bool:
         name = self.names[column]
-        return (column == 0 and not name) or bool(re.fullmatch(r"Unnamed: \d+(\.\d+)?", name))
+        return (column == 0 and not name) or super().is_index(column)
 
     def _ends_with_delimiter(self) -> bool:
         last = len(self.names) - 1
@@ -65,8 +66,6 @@ class DelimitedFile(TextTable):
         return last > 0 and unnamed and set(self.sample(last)) == {""}
 
     def kind(self, column: int) -> Kind:
-        if self.is_index(column):
-            return "index"
         last = len(self.names) - 1
         if column == last and self._ends_with_delimiter():
             return "other"
@@ -165,6 +164,11 @@ class _DelimitedWriter(TextWriter):
         self._started = False
         self._bare_width: int | None = None  # If set, each row is a line of plain numbers.
 
+    def encoded(self, text: bytes) -> bytes:
+        if isinstance(self.table, DelimitedFile):
+            return self.table.lines.as_it_was_encoded(text)
+        return text
+
     def _quoted(self, cells: pa.Array) -> pa.Array:
         special = r'^$|[\s"]' if self.delimiter == SPACES else f'["\r\n{self.delimiter}]'
         needs = flags(pc.match_substring_regex(cells, special))
@@ -177,11 +181,11 @@ class _DelimitedWriter(TextWriter):
         alone = len(self.slots) == 1 and self.layout.added_name is None
         if alone and block and len(block.axes) == 1 and block.axes[0].null is None:
             self._bare_width = block.axes[0].width if (block.axes[0].width or 0) > 1 else None
-        named = self.layout.added_name or self.table is None or self.table.has_header
+        named = alone or self.layout.added_name or self.table is None or self.table.has_header
         if named and not self._bare_width and (block or self.table):
             names = self._quoted(strings([slot.name for slot in self.slots])).to_pylist()
             mark = "# " if self._dialect and self._dialect.header_is_comment else ""
-            self.sink.write(f"{mark}{self.delimiter.join(names)}\n".encode())
+            self.sink.write(self.encoded(f"{mark}{self.delimiter.join(names)}\n".encode()))
 
     def _numbers(self, block: Block) -> pa.Array:
         cells = digits(block, "nan" if self.delimiter == SPACES else "", as_json=False)

@@ -1,11 +1,12 @@
 """Works out how delimited text is laid out, from its first lines."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 
 from mep_cli.formats.base import TextOptions
 from mep_cli.formats.cells import Decimal, cell_kind
-from mep_cli.formats.records import SPACES, Record, whole_records
+from mep_cli.formats.records import SPACES, Record, is_comment, whole_records
 from mep_cli.formats.text_table import column_kind
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_classes
@@ -15,6 +16,7 @@ _VALUES = {"int", "float", "bool", "list"}
 # So many records, and so many cells at each end of them, decide.
 _RECORDS = 64
 _CELLS = 64
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Dialect:
     skipped: int  # Lines before the first row.
     titles: int  # Those of them that are neither the header nor blank.
     first_is_number: bool  # If so, a line that starts with # cannot be a row.
+    doubtful: bool  # The first row is of integers above floats, so it may be a header after all.
 
 
 def _ends(width: int) -> list[int]:
@@ -103,25 +106,33 @@ class _Sample:
             i for i in _ends(self.width) if rows and column_kind(r[i] for r in rows) != "text"
         ]
 
-    def _is_row(self, cells: list[str]) -> bool:
-        if cells[0].startswith("#") and (0 in self.numeric or len(cells) != self.width):
-            return False
-        kinds = {cell_kind(cells[i]) for i in self.numeric if i < len(cells)}
-        if "text" in kinds:  # A row with a typo must not pass for a header.
-            return len(cells) == self.width and bool(kinds & {"float", "list"})
-        return bool(kinds & _VALUES)
+    def _is_comment(self, index: int) -> bool:
+        return is_comment(self.found[index].cells, self.width, 0 in self.numeric)
 
-    def _is_all_empty(self, index: int) -> bool:
+    def _is_row(self, index: int) -> bool:
         cells = self.found[index].cells
-        return len(cells) == self.width and all(
-            cell_kind(cells[i]) == "empty" for i in self.numeric
-        )
+        numeric = [cells[i] for i in self.numeric if i < len(cells)]
+        kinds = {cell_kind(cell) for cell in numeric}
+        if "text" in kinds:  # A row with a typo must not pass for a header.
+            sure = (cell_kind(c) in ("float", "list") and not c.isalpha() for c in numeric)
+            return len(cells) == self.width and any(sure) and not self._is_comment(index)
+        return bool(kinds & _VALUES) and not self._is_comment(index)
+
+    def _is_failed_row(self, index: int) -> bool:
+        """One of nulls, or of the same word over and over, which no header is."""
+        cells = self.found[index].cells
+        if len(cells) != self.width or self._is_comment(index):
+            return False
+        words = [cells[i] for i in self.numeric if cell_kind(cells[i]) == "text"]
+        has_header = index > 0 and len(self.found[index - 1].cells) == self.width
+        repeated = len(words) > 1 and len(set(words)) == 1 and has_header
+        return repeated or all(cell_kind(cells[i]) == "empty" for i in self.numeric)
 
     def first_row(self) -> int:
         """The index of the first record that can be a row."""
-        first = next((i for i, record in enumerate(self.found) if self._is_row(record.cells)), None)
+        first = next(filter(self._is_row, range(len(self.found))), None)
         if first is not None:
-            while first and self._is_all_empty(first - 1):  # Rows of NaN, as pandas writes them.
+            while first and self._is_failed_row(first - 1):
                 first -= 1
             return first
         # Names alone, or words all the way down.
@@ -133,13 +144,16 @@ class _Sample:
         """The names in the record before the first row, and whether that is a comment."""
         if not first:
             return None, False
+        plain = next((i for i in reversed(range(first)) if not self._is_comment(i)), None)
         names = self.found[first - 1].cells
-        comment = names[0].startswith("#") and (names[0] != "#" or self.delimiter == SPACES)
+        if plain is not None and len(self.found[plain].cells) == self.width:
+            names = self.found[plain].cells  # Comments may come between the header and the rows.
+        comment = names[0].startswith("# ") or (names[0] == "#" and self.delimiter == SPACES)
         if comment:
-            names = names[1:] if names[0] == "#" else [names[0].lstrip("# "), *names[1:]]
-        elif len(names) == self.width - 1 > 1 and first < len(self.found):
-            counts_rows = self.found[first].cells[0] == "1"
-            if self.delimiter != SPACES and (counts_rows or 0 not in self.numeric):
+            names = names[1:] if names[0] == "#" else [names[0][2:], *names[1:]]
+        elif len(names) == self.width - 1 > 1 and self.delimiter != SPACES:
+            starts = [record.cells[0] for record in self.found[first : first + 2]]
+            if starts in (["0", "1"], ["1", "2"]) or 0 not in self.numeric:
                 names = ["", *names]  # R gives its column of row names no name.
         padded_title = self.width > 1 and not any(names[1:])
         if len(names) != self.width or padded_title:
@@ -151,20 +165,34 @@ class _Sample:
             )
         return names, comment
 
+    def _rows_after(self, first: int) -> list[list[str]]:
+        return [r.cells for r in self.found[first + 1 :] if len(r.cells) == self.width]
+
+    def stands_out(self, first: int) -> bool:
+        """Whether a record is of integers, above rows that have none in those columns."""
+        cells, rest = self.found[first].cells, self._rows_after(first)
+        kinds = {i: cell_kind(cells[i]) for i in self.numeric if cells[i] or i}
+        below = {cell_kind(row[i]) for row in rest for i in kinds}
+        return set(kinds.values()) == {"int"} and bool(below - {"empty"}) and "int" not in below
+
+    def may_be_a_title(self, names: list[str]) -> bool:
+        spaced = self.delimiter == SPACES or all(name.startswith(" ") for name in names[1:])
+        return spaced or len(set(names)) < len(names) or self.options.header is True
+
     def numbers_are_names(self, first: int) -> bool:
         """Judge a first line that could be a row."""
-        cells, options = self.found[first].cells, self.options
+        cells, options, rest = self.found[first].cells, self.options, self._rows_after(first)
         counting = _counts_from_zero(cells)
         if options.header is not None:
             # The flag speaks of the first argument, and of other files that start the same way.
             alike = options.leader_names in (None, tuple(cells)) or counting
             return options.header and alike
-        if not counting or self.width == 1:
-            return False
-        rest = [r.cells for r in self.found[first + 1 :] if len(r.cells) == self.width]
-        counted = [i for i in self.numeric if cell_kind(cells[i]) == "int"]
-        if not cells[0] or (rest and all(cell_kind(r[i]) != "int" for r in rest for i in counted)):
+        if self.width == 1:  # pandas calls a Series 0, which is also the commonest label.
+            return counting and bool(rest) and all(cell_kind(row[0]) == "list" for row in rest)
+        if (counting and not cells[0]) or ((counting or not cells[0]) and self.stands_out(first)):
             return True
+        if not counting:
+            return False
         if not options.holds_scores:
             # No mask holds a 2. Else a wrong guess leaves a row too many, which is refused.
             return self.width > 2 and bool(rest) and all(set(r) <= {"0", "1"} for r in rest)
@@ -175,7 +203,10 @@ class _Sample:
 
     def decimal(self, first: int) -> Decimal:
         rows = [record.cells for record in self.found[first:] if len(record.cells) == self.width]
-        floats = "".join(r[i] for r in rows for i in self.numeric if cell_kind(r[i]) == "float")
+        cells = [r[i] for r in rows for i in self.numeric if cell_kind(r[i]) == "float"]
+        floats = "".join(cells)
+        if self.delimiter != ";" and all(_THOUSANDS.fullmatch(cell.strip()) for cell in cells):
+            return "point"  # 1,200 could mean either, so it is refused as no number.
         if "." in floats or self.width == 1 or ("," not in floats and self.delimiter != ";"):
             return "point"
         return "comma" if "," in floats else "either"
@@ -185,11 +216,17 @@ def sniff(name: str, lines: list[str], options: TextOptions) -> Dialect:
     sample = _Sample(name, lines, options)
     first = sample.first_row()
     names, comment = sample.names_above(first)
+    doubtful = False
     if first < len(sample.found) and len(cells := sample.found[first].cells) == sample.width:
+        stands_out = sample.stands_out(first)
         # A comment or a title can look like names, above the real ones.
-        doubtful = names is None or (comment and _counts_from_zero(cells))
-        if doubtful and sample.numbers_are_names(first):
+        overruled = names is not None and (comment or (stands_out and sample.may_be_a_title(names)))
+        if (names is None or (overruled and _counts_from_zero(cells))) and sample.numbers_are_names(
+            first
+        ):
             names, comment, first = cells, False, first + 1
+        elif stands_out and options.header is None:
+            doubtful = names is None or _counts_from_zero(cells)
     return Dialect(
         delimiter=sample.delimiter,
         decimal=sample.decimal(first),
@@ -199,4 +236,5 @@ def sniff(name: str, lines: list[str], options: TextOptions) -> Dialect:
         skipped=sample.found[first - 1].stop if first else 0,
         titles=first - (names is not None),
         first_is_number=0 in sample.numeric,
+        doubtful=doubtful,
     )

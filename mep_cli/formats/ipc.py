@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from mep_cli.formats.arrow_table import ArrowTable, reading_arrow
+from mep_cli.formats.arrow_values import without_views
 from mep_cli.formats.base import ChunkSize, Layout, Sink, Writer
 from mep_cli.formats.blocks import Block
 from mep_cli.formats.stream import Input
@@ -110,11 +111,14 @@ class _Collector:
 class _IpcWriter(Writer):
     def __init__(self, sink: Sink, layout: Layout) -> None:
         super().__init__(sink, layout)
-        self._rows = ArrowRows(layout)
+        self._rows = ArrowRows(layout, self._storable)
         self.notes = self._rows.notes
         self._output = _Collector()
         self._writer = self._open(self._rows.schema)
         self._sent_ahead = 0
+
+    def _storable(self, kind: pa.DataType) -> pa.DataType:
+        return kind
 
     def _open(self, schema: pa.Schema) -> pa.ipc.RecordBatchStreamWriter:
         return pa.ipc.new_stream(self._output, schema)
@@ -145,6 +149,15 @@ class StreamWriter(_IpcWriter):
 class FileWriter(_IpcWriter):
     """The file format allows a column one dictionary, which may only grow."""
 
+    def _storable(self, kind: pa.DataType) -> pa.DataType:
+        """polars cannot read one that grows. Only Feather's and pandas' are whole from the start."""
+        file = self.layout.source.file
+        if file.format == "feather" or not isinstance(file, ArrowTable):
+            return kind
+        kind = without_views(kind)
+        is_whole = b"pandas" in file.schema_metadata()
+        return kind.value_type if pa.types.is_dictionary(kind) and not is_whole else kind
+
     def _open(self, schema: pa.Schema) -> pa.ipc.RecordBatchStreamWriter:
         self._dictionaries: dict[int, pa.Array] = {}
         options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
@@ -153,7 +166,7 @@ class FileWriter(_IpcWriter):
     def write(self, block: Block) -> None:
         batch = self._rows.batch(block)
         for index, field in enumerate(batch.schema):
-            if pa.types.is_dictionary(field.type):
+            if pa.types.is_dictionary(field.type) and self.layout.source.file.format != "feather":
                 column = batch.column(index)
                 if index in self._dictionaries:
                     both = pa.chunked_array([self._dictionaries[index], column])

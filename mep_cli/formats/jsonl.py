@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from mep_cli.formats import arrow_values as arrow
 from mep_cli.formats.base import Layout, Sink
 from mep_cli.formats.blocks import Block
-from mep_cli.formats.cells import cell_kind, strings
+from mep_cli.formats.cells import cell_kind, list_depth, strings
 from mep_cli.formats.lines import SAMPLE_LINES, Lines
 from mep_cli.formats.table import Kind
 from mep_cli.formats.table_output import Slot
@@ -27,18 +27,19 @@ def recognises(lines: Lines) -> bool:
     while not any(map(str.strip, lines.sample)) and lines.extend_sample():
         pass
     first = next(filter(None, map(str.strip, lines.sample)), "")
-    is_list = (
-        first.startswith("[") and first.endswith("]") and "\t" not in first and ";" not in first
-    )
-    if first == "[":
+    # A list of values on a line of its own is also a CSV of one column, unless a line is quoted.
+    is_list = cell_kind(first) == "list" and not re.search(r"[\t;]", first)
+    is_list &= first.count("[") == 1 or list_depth(first) > 1
+    if first == "[" or first.startswith("[{"):
         raise MepError(
-            f"{lines.source.name}: is one JSON value over many lines. Write one row a line, "
+            f"{lines.source.name}: is one JSON value, not JSON Lines. Write one row a line, "
             "as with: jq -c '.[]'"
         )
     one_or_several = cell_kind(first) in ("int", "empty") and any(
         line.startswith("[") for line in lines.sample
     )
-    return first.startswith("{") or is_list or one_or_several
+    is_quoted = any(line.startswith('"') for line in lines.sample)
+    return first.startswith("{") or ((is_list or one_or_several) and not is_quoted)
 
 
 def _members(line: str) -> dict[str, str]:
@@ -106,10 +107,12 @@ class JsonLinesFile(TextTable):
             return [line.strip(), ""]
         members = self._parse(number, line)
         cells = [members.pop(name, "") for name in self.names]
-        if members and self.carries and not self.keeps_late_keys:
+        is_wide = bool(members) and list(self.roles.values()).count("scores") > 1
+        may_be_a_class = is_wide and "float" in map(cell_kind, members.values())
+        if may_be_a_class or (members and self.carries and not self.keeps_late_keys):
             raise MepError(
                 f"{self.name}: line {number} has a key, {next(iter(members))!r}, that the first "
-                "lines lack, so it has no column. Write JSON Lines, or give line 1 that key."
+                "lines lack, so it has no column. Give line 1 that key too."
             )
         return [*cells, ", ".join(_key(key) + value for key, value in members.items())]
 

@@ -25,12 +25,8 @@ class Run:
     lines: list[str]
 
 
-def _windows_bytes(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("mep_windows", _windows_bytes)
+# Windows-1252, with its five gaps filled so that any bytes can be written back as they came.
+_WINDOWS = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
 
 
 def _decoder(head: bytes) -> codecs.IncrementalDecoder:
@@ -43,8 +39,7 @@ def _decoder(head: bytes) -> codecs.IncrementalDecoder:
     for pattern, encoding in patterns:
         if re.match(pattern, head):
             return codecs.getincrementaldecoder(encoding)()
-    # Bytes that are not UTF-8 are nearly always a spreadsheet's Windows-1252.
-    return codecs.getincrementaldecoder("utf-8-sig")("mep_windows")
+    return codecs.getincrementaldecoder("utf-8-sig")()
 
 
 class Lines:
@@ -54,19 +49,33 @@ class Lines:
         self.source = source
         self.sample: list[str] = []
         self.ended = False
+        self.notes: list[str] = []
+        self._is_ascii = True  # So far.
+        self._is_windows = False
         self._decoder = _decoder(source.peek(4))
         self._partial: list[str] = []
         self._partial_size = 0
         self._count = 0
         self._sampled = 0
 
+    def as_it_was_encoded(self, text: bytes) -> bytes:
+        if not self._is_windows:
+            return text
+        return codecs.charmap_encode(text.decode(), "replace", codecs.charmap_build(_WINDOWS))[0]
+
     def _decode(self) -> str:
         data = self.source.read_some()
         self.ended = not data
-        try:
-            text = self._decoder.decode(data, final=self.ended)
-        except UnicodeError:
-            text = "\0"
+        if not self._is_windows:
+            held = self._decoder.getstate()[0]
+            try:
+                text = self._decoder.decode(data, final=self.ended)
+                self._is_ascii &= text.isascii()
+            except UnicodeError:
+                data, text, self._is_windows = held + data, "\0", self._is_ascii
+                self.notes.append(f"{self.source.name}: is not UTF-8, so was read as Windows-1252.")
+        if self._is_windows:
+            text = data.decode("latin-1").translate(_WINDOWS)
         if "\0" in text:
             raise MepError(
                 f"{self.source.name}: is damaged, or in no format that mep reads. Use .npy, .npz, "

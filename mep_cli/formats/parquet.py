@@ -1,11 +1,13 @@
 """Parquet."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mep_cli.formats.arrow_table import ArrowBatch, ArrowTable, reading_arrow
+from mep_cli.formats.arrow_values import without_views
 from mep_cli.formats.base import ChunkSize, Layout, Sink, Writer
 from mep_cli.formats.blocks import Block
 from mep_cli.formats.gate import Gate
@@ -54,6 +56,15 @@ class ParquetFile(ArrowTable):
         used = self._groups[0].column(self._leaves[scores][0]).compression if self._groups else ""
         return _CODECS.get(used, "snappy")
 
+    def _read(self, leaves: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+        # By number, since the public call takes a dot in a name for a nested field.
+        return self._file.reader.iter_batches(
+            min(rows, 2**31 - 1),
+            row_groups=range(len(self._groups)),
+            column_indices=leaves,
+            use_threads=False,
+        )
+
     def batches(self, size: ChunkSize) -> Iterator[Batch]:
         columns = list(range(len(self.names))) if self.carries else sorted(self.roles)
         leaves = [leaf for column in columns for leaf in self._leaves[column]]
@@ -64,13 +75,16 @@ class ParquetFile(ArrowTable):
                 chunks = map(group.column, leaves)
                 total = sum(max(4 * c.num_values, c.total_uncompressed_size) for c in chunks)
                 row_bytes = max(row_bytes, total / max(1, group.num_rows))
-            # By number, since the public call takes a dot in a name for a nested field.
-            for batch in self._file.reader.iter_batches(
-                min(size.records(row_bytes), 2**31 - 1),
-                row_groups=range(len(self._groups)),
-                column_indices=leaves,
-                use_threads=False,
-            ):
+            stored = self._file.schema
+            if any(stored.column(leaf).physical_type == "BYTE_ARRAY" for leaf in leaves):
+                # Repeated strings take next to no room in the file, so weigh a few.
+                for batch in islice(self._read(leaves, 16), 1):
+                    row_bytes = max(
+                        row_bytes,
+                        sum(c.nbytes for c in batch.columns if not pa.types.is_dictionary(c.type))
+                        / 16,
+                    )
+            for batch in self._read(leaves, size.records(row_bytes)):
                 seen += batch.num_rows
                 if batch.num_rows:
                     yield ArrowBatch(self, dict(zip(columns, batch.columns, strict=True)))
@@ -87,7 +101,7 @@ open_file = ParquetFile
 class ParquetWriter(Writer):
     def __init__(self, sink: Sink, layout: Layout) -> None:
         super().__init__(sink, layout)
-        self._rows = ArrowRows(layout)
+        self._rows = ArrowRows(layout, without_views)
         self.notes = self._rows.notes
         self._gate = Gate(sink)
         self._pending: list[pa.RecordBatch] = []

@@ -1,6 +1,7 @@
 """Splits lines of delimited text into records of cells."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from itertools import islice
 from mep_cli.rules.limits import MAX_LINE_BYTES
 
 SPACES = " "  # As a delimiter, any run of white space.
+_QUOTED = re.compile(r'"[^"]*"')
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,16 @@ class OpenQuote(Exception):
 
     def __init__(self, start: int) -> None:
         self.start = start
+
+
+def _split(line: str, delimiter: str) -> list[str]:
+    return line.split() if delimiter == SPACES else line.rstrip("\r\n").split(delimiter)
+
+
+def is_comment(cells: list[str], width: int, first_is_number: bool) -> bool:
+    """A row can start with # too, as an id or a spreadsheet's #N/A does."""
+    spaced = cells[0] == "#" or cells[0].startswith("# ")
+    return (spaced and first_is_number) or (cells[0].startswith("#") and len(cells) != width)
 
 
 def records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
@@ -40,21 +52,25 @@ def records(lines: Iterable[str], delimiter: str) -> Iterator[Record]:
         if not line.strip(" \r\n" if delimiter == "\t" else None):
             continue
         if '"' not in line or (line.startswith("# ") and line.count('"') % 2):
-            cells = line.split() if delimiter == SPACES else line.rstrip("\r\n").split(delimiter)
-            yield Record(start, start + 1, cells)
+            yield Record(start, start + 1, _split(line, delimiter))
         else:
-            spaced = delimiter == SPACES or f'{delimiter} "' in line
-            reader = csv.reader(
-                lines_from(start, line), delimiter=delimiter, skipinitialspace=spaced
-            )
-            cells = next(reader)
+            # A space between a delimiter and a quote counts only outside other quotes.
+            spaced = delimiter == SPACES or f'{delimiter} "' in _QUOTED.sub('"', line)
+            source = lines_from(start, line)
+            reader = csv.reader(source, delimiter=delimiter, skipinitialspace=spaced, strict=True)
+            try:
+                cells = next(reader)
+            except csv.Error:  # Text follows a closing quote, so the quotes are part of the text.
+                if reader.line_num > 1:
+                    raise OpenQuote(start) from None
+                cells = _split(line, delimiter)
             yield Record(start, start + reader.line_num, cells)
 
 
 def whole_records(lines: Iterable[str], delimiter: str, limit: int) -> list[Record]:
     """The first records, up to any whose quote is still open."""
     found: list[Record] = []
-    with suppress(OpenQuote, csv.Error):
+    with suppress(OpenQuote):
         for record in islice(records(lines, delimiter), limit):
             found.append(record)
     return found

@@ -1,6 +1,7 @@
 """Which columns an output table has, and its rows as Arrow batches."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -51,13 +52,17 @@ def plan(layout: Layout) -> tuple[Table | None, list[Slot]]:
     return table, [*slots, added]
 
 
-def _without_stale_types(metadata: dict[bytes, bytes], changed: set[str]) -> dict[bytes, bytes]:
+def _without_stale_types(
+    metadata: dict[bytes, bytes], changed: set[str], renamed: bool
+) -> dict[bytes, bytes]:
     """pandas and Hugging Face note each column's type, and would cast ours back to it."""
     metadata = {key: value for key, value in metadata.items() if key != b"huggingface"}
     metadata.pop(b"org.apache.spark.sql.parquet.row.metadata", None)
     try:
         notes = json.loads(metadata.pop(b"pandas"))
         notes["columns"] = [c for c in notes["columns"] if c.get("field_name") not in changed]
+        if renamed:  # A new name need not be an integer or a tuple, as the old ones may be.
+            notes["column_indexes"] = []
     except (KeyError, ValueError, TypeError, AttributeError):
         return metadata
     return {**metadata, b"pandas": json.dumps(notes).encode()}
@@ -66,7 +71,10 @@ def _without_stale_types(metadata: dict[bytes, bytes], changed: set[str]) -> dic
 class ArrowRows:
     """Turns blocks of results into record batches of `schema`."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(
+        self, layout: Layout, storable: Callable[[pa.DataType], pa.DataType] = lambda kind: kind
+    ) -> None:
+        """`storable` gives the type in which the format can carry a column."""
         self.table, self.slots = plan(layout)
         self.notes = []
         self._dtype = layout.dtype
@@ -81,7 +89,8 @@ class ArrowRows:
         fields = []
         for slot in self.slots:
             if self.table and slot.carried and slot.origin is not None:
-                fields.append(self.table.carried_field(slot.origin))
+                field = self.table.carried_field(slot.origin)
+                fields.append(field.with_type(storable(field.type)))
             elif slot.position is None:
                 fields.append(self._encoding.field.with_name(slot.name))
             else:
@@ -90,7 +99,9 @@ class ArrowRows:
         if isinstance(self.table, ArrowTable):
             before, after = ({f.name: f.type for f in side} for side in (self.table.schema, fields))
             if changed := {n for n in before | after if before.get(n) != after.get(n)}:
-                metadata = _without_stale_types(metadata, changed)
+                metadata = _without_stale_types(
+                    metadata, changed, not after.keys() <= before.keys()
+                )
         ours = {key.encode(): value.encode() for key, value in layout.metadata.items()}
         self.schema = pa.schema(fields, metadata | ours or None)
 
@@ -106,9 +117,12 @@ class ArrowRows:
     def batch(self, block: Block) -> pa.RecordBatch:
         block = replace(block, values=block.values.astype(self._dtype, copy=False))
         arrays, classes = [], None
-        for slot in self.slots:
+        for slot, kind in zip(self.slots, self.schema.types, strict=True):
             if slot.carried:
-                arrays.append(block.batch.carried(slot.origin))
+                column = block.batch.carried(slot.origin)
+                if column.type != kind:
+                    column = column.cast(arrow.without_views(column.type)).cast(kind)
+                arrays.append(column)
             elif slot.position is None:
                 arrays.append(self._encoding.encode(block))
             else:

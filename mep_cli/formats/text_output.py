@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mep_cli.formats import arrow_values as arrow
+from mep_cli.formats.arrow_table import ArrowTable
 from mep_cli.formats.base import Layout, Sink, Writer
 from mep_cli.formats.blocks import Axis, Block, offsets_of
 from mep_cli.formats.cells import strings
@@ -75,6 +76,8 @@ class TextWriter(Writer):
     def __init__(self, sink: Sink, layout: Layout) -> None:
         super().__init__(sink, layout)
         self.table, self.slots = plan(layout)
+        if isinstance(self.table, ArrowTable) and self.table.has_unstored_index:
+            self.notes.append("pandas' RangeIndex is no column, so text leaves it out.")
         if layout.dtype != FLOAT64:
             self.notes.append(
                 f"Text reads back as float64; verify it against scores with --dtype {layout.dtype}."
@@ -86,7 +89,12 @@ class TextWriter(Writer):
 
     def write(self, block: Block) -> None:
         lines = self.lines(block)
-        self.sink.write(glue(join_runs(lines, Axis(1, len(lines)), "\n"), "\n")[0].as_buffer())
+        whole = glue(join_runs(lines, Axis(1, len(lines)), "\n"), "\n")[0]
+        self.sink.write(self.encoded(whole.as_buffer().to_pybytes()))
+
+    def encoded(self, text: bytes) -> bytes:
+        """The bytes to write for UTF-8 `text`."""
+        return text
 
     def cells_of(self, column: pa.Array, name: str, as_json: bool) -> Sequence[str | None]:
         """A typed column as text; None for null."""

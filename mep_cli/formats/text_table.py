@@ -1,5 +1,6 @@
 """What delimited text and JSON Lines share: a table whose cells are text."""
 
+import re
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -50,7 +51,7 @@ class TextTable(Table):
 
     def __init__(self, lines: Lines) -> None:
         super().__init__(lines.source)
-        self.lines = lines
+        self.lines, self.notes = lines, lines.notes
         self.depths: dict[int, int] = {}  # Of the list columns that are read.
         self._sample: list[list[str]] = []
         self._sampled_lines = -1
@@ -74,7 +75,12 @@ class TextTable(Table):
             self._sampled_lines = len(self.lines.sample)
         return (record[column] for record in self._sample)
 
+    def is_index(self, column: int) -> bool:
+        return bool(re.fullmatch(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__", self.names[column]))
+
     def kind(self, column: int) -> Kind:
+        if self.is_index(column):
+            return "index"
         # Only integers leave doubt, so only they make a slow pipe wait for more lines.
         while (kind := column_kind(self.sample(column))) in ("int", None):
             if not self.lines.extend_sample():

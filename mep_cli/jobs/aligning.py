@@ -17,6 +17,8 @@ from mep_cli.rules.dtypes import cast
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import MAX_CLASSES, check_classes
 
+_TELLING_ROWS = 1000
+
 
 def _as_floats(block: Block, dtype: np.dtype) -> Block:
     values = cast(block.values, dtype)
@@ -64,6 +66,7 @@ class Aligner:
         self.first_row = 0
         self.usual_width = self.first.shape[-1]
         self.is_ragged = False
+        self._mask_like: int | None = 0  # Rows whose labels look like a mask, until one does not.
         arrays = dict(opened.arrays)
         del arrays["first"]
         self.shared: dict[Use, np.ndarray] = {}
@@ -115,16 +118,24 @@ class Aligner:
                 f"has {rows.lengths[at]}. Give both the same length."
             )
 
-    def _labels(self, scores: Block, block: Block, array: Array) -> np.ndarray:
-        """(rows, ids a row), padded with -1."""
+    def _watch_for_mask(self, rows: Axis, labels: Axis, array: Array) -> None:
+        """Lists of labels that are all as long as their rows are a mask. The first rows decide."""
+        if self._mask_like is None:
+            return
+        telling = (rows.lengths > 1) & (labels.lengths > 0)
+        alike = (rows.lengths == labels.lengths)[telling][: _TELLING_ROWS - self._mask_like]
+        self._mask_like = self._mask_like + len(alike) if alike.all() else None
+        if self._mask_like == _TELLING_ROWS:
+            raise marks.likely_mask(terms_of(array))
+
+    def _labels(self, scores: Block, block: Block, array: Array) -> np.ndarray | Block:
+        """Ids padded with -1, or a mask where that is smaller."""
         rows, terms = scores.axes[-1], terms_of(array)
         own = block.axes[-1] if len(block.axes) == len(scores.axes) else Axis(rows.count, 1)
         values = block.values
         if block.missing is not None:
             values = np.where(block.missing, -1, values.astype(np.float64))
-        same_shape = len(values) > rows.count and np.array_equal(own.lengths, rows.lengths)
-        if same_shape and (isinstance(own.sizes, int) or np.isin(values, (0, 1)).all()):
-            raise marks.likely_mask(terms)
+        self._watch_for_mask(rows, own, array)
         classes = rows.sizes
         if not isinstance(classes, int):
             classes = classes if rows.null is None else np.where(rows.null, MAX_CLASSES, classes)
@@ -132,10 +143,16 @@ class Aligner:
         ids = marks.as_labels(
             values, classes, terms, lambda at: f"row {self.first_row + _locate(own, at)[0]}"
         )
+        width = int(own.lengths.max(initial=1))
+        if rows.count * width > max(len(scores.values), rows.count):
+            mask = np.zeros(len(scores.values), bool)
+            kept = (ids >= 0) & (rows.lengths > 0).repeat(own.lengths)
+            mask[(offsets_of(rows.lengths)[:-1].repeat(own.lengths) + ids)[kept]] = True
+            return Block(mask, scores.axes)
         if own.width:
-            return ids.reshape(rows.count, own.width)
-        padded = np.full((rows.count, int(own.lengths.max(initial=1))), -1, np.int32)
-        padded[np.arange(padded.shape[1]) < own.lengths[:, None]] = ids
+            return ids.reshape(rows.count, width)
+        padded = np.full((rows.count, width), -1, np.int32)
+        padded[np.arange(width) < own.lengths[:, None]] = ids
         return padded
 
     def _align(self, scores: Block, taken: dict[Use, Block]) -> Aligned:
@@ -152,7 +169,11 @@ class Aligner:
                     scores, block, arrays[use], len(scores.axes) - (use == "labels")
                 )
             if use == "labels":
-                labels = self._labels(scores, block, arrays[use])
+                named = self._labels(scores, block, arrays[use])
+                if isinstance(named, Block):
+                    masks["mask"] = named
+                else:
+                    labels = named
             elif use == "reference":
                 reference = block
             elif use != "groups":
@@ -182,6 +203,8 @@ class Aligner:
         for follower in self.followers.values():
             if count := follower.surplus():
                 raise counts_differ(self.first, f"{records:,}", follower.array, count)
+        if self._mask_like:
+            raise marks.likely_mask(terms_of(self.opened.arrays["labels"]))
         if self.groups and self.groups.is_square:
             self.groups.check_size(records, "rows")
         for use, row in self.shared.items():

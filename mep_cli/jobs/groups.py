@@ -10,7 +10,7 @@ from mep_cli.jobs.following import read_whole
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.marks import Shape, show_shape
 
-_WHOLE = re.compile(r"\s*([-+]?[0-9]{1,100})(\.0*)?\s*")
+_WHOLE = re.compile(r"\s*([-+]?(?:0|[1-9][0-9]{0,100}))(\.0*)?\s*")
 _SCIENTIFIC = re.compile(r"\s*[-+]?[0-9]\.[0-9]+e[-+][0-9]+\s*")
 
 

@@ -54,6 +54,13 @@ class Opened:
             ranks = {"reference": 1, "labels": 0}
             self._as_one_row([u for u, a in self.arrays.items() if len(a.shape) == ranks.get(u)])
         self._check_shapes()
+        others = (array for use, array in self.arrays.items() if use not in self.shared)
+        # If another file has a record for each row, a header taken for a row shows in the counts.
+        if first.file.first_row_is_doubtful and all(array.file is first.file for array in others):
+            raise MepError(
+                f"{first.file.name}: cannot tell whether its first line of integers is a row or "
+                "column names. Add --header or --no-header."
+            )
 
     @property
     def first(self) -> Array:

@@ -54,7 +54,7 @@ def layout_for(opened: Opened, operation: Operation, added_name: str | None) -> 
 def _left_behind(opened: Opened, format_: Format) -> list[str]:
     file = opened.first.file
     keeps_all = format_.is_table if file.is_table else format_.name == file.format
-    others = file.other_keys(opened.first.keys)
+    others = [key or "the index" for key in file.other_keys(opened.first.keys)]
     if keeps_all or not others:
         return []
     more = f" and {len(others) - 5} more" * (len(others) > 5)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -263,3 +264,32 @@ def test_cut_or_doubled_files(sample, refused):
             "bad: ",
             "more data" if len(content) == 2 * len(stream) else "cut short",
         )
+
+
+@pytest.mark.parametrize("given", ["parquet", "ipc", "ipc_stream"])
+def test_polars_types_are_carried_into_each_table(given, mep):
+    names = pl.Series([f"n{i // 2}" for i in range(300)])
+    frame = pl.DataFrame(
+        {"x": np.eye(300), "g": names.cast(pl.Categorical), "s": [{"a": n} for n in names]}
+    )
+    getattr(frame, f"write_{given}")(
+        "in", **({"row_group_size": 100} if given == "parquet" else {})
+    )
+    for name, load in (
+        ("o.parquet", pl.read_parquet),
+        ("o.feather", pl.read_ipc),
+        ("o.jsonl", pl.read_ndjson),
+    ):
+        assert (
+            mep(f"project in --groups :g --margin 1 --chunk-rows 70 -o {name} --json").json[
+                "rows_moved"
+            ]
+            == 300
+        )
+        assert load(name).drop("x").to_dicts() == frame.drop("x").to_dicts()
+
+
+def test_pandas_reads_a_column_added_beside_integer_names(mep, sample):
+    pd.DataFrame(sample.scores).to_parquet("in.parquet")
+    mep("project in.parquet --mask m.npy --margin 0.3 -o out.parquet:t")
+    assert_same_bits(np.stack(pd.read_parquet("out.parquet")["t"]), sample.targets)

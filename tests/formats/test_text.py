@@ -42,6 +42,11 @@ SAME = {
     "pandas, with ids": "id,0,1,2\nx,2.0,3.0,0.5\ny,5.5,3.0,-inf\n",
     "R": '"a","b","c"\n"1",2.0,3.0,0.5\n"2",5.5,3.0,-Inf\n',
     "text over two lines": 'a,b,c,note\n2.0,3.0,0.5,"x\n""y"", 1"\n5.5,3.0,-inf,#z\n',
+    "pandas, counting from 1": ",1,2,3\nx,2.0,3.0,0.5\ny,5.5,3.0,-inf\n",
+    "title as wide as pandas' header": "Logits, model A, test\n0,1,2\n" + ROWS,
+    "comment below the header": "a,b,c\n# units\n" + ROWS,
+    "a Series of lists": '0\n"[2.0, 3.0, 0.5]"\n"[5.5, 3, -inf]"\n',
+    "list(row)": 'x\n"[np.float64(2.0), np.float32(3.0), 0.5]"\n"[5.5, 3, np.float64(-inf)]"\n',
     "integers first": "2,3,5e-1\n5.5,3.0,-Infinity\n",
     "lists in cells": 'id,x\n1,"[2.0, 3.0, 0.5]"\n2,"[5.5, 3, -inf]"\n',
     "printed arrays": 'x\n"[2.  3.\n 0.5]"\n[ 5.5  3.  -inf]\n',
@@ -76,6 +81,11 @@ def test_forms_that_mean_the_same(form, mep):
         ("a,b,c\n2.0,,0.5\n5.5,,1.0\n", "row 0, column 1 is NaN or null"),
         ("id,a,b\n7,2.0,3.0\n8,5.5,1.0\n", "in.csv:a,b"),
         ("1.5\n2.5\n", "not a score matrix"),
+        ("a,b\n2.0,3.0\n#N/A,1.0\n", "row 1, column 0 is NaN or null"),
+        ("a,b\n#DIV/0!,3.0\n2.0,1.0\n", "line 2"),
+        ("a,b\nERR,ERR\n2.0,1.0\n2.0,1.0\n", "line 2, column 'a'"),
+        ('a,b\n"1,200","3,500"\n"2,100",1\n', "line 2"),
+        ('[{"x": [2, 3]}, {"x": [2, 3]}]', "not JSON Lines"),
         ("hello\n", "not a score matrix"),
         ('x\n"[1.0, ..., 2.0]"\n"[1.0, 2.0, 3.0]"\n', "cut with '...'"),
         ('a,b,c\n2.0,3.0,x\n2.0,3.0,"y\n', "never closes"),
@@ -167,3 +177,28 @@ def test_a_line_over_the_limit(refused, sample, monkeypatch):
     monkeypatch.setattr(lines, "MAX_LINE_BYTES", 2**21)
     save("in.csv", ROWS + "1.5," * 2**20 + "\n")
     refused("project in.csv --labels y.npy --margin 1", "line 3", "256 MB")
+
+
+def test_integers_above_floats_need_the_flag_unless_a_count_can_tell(mep, refused):
+    save("in.csv", "1,2,3\n" + ROWS)
+    np.save("row.npy", [[1, 0, 0]])
+    np.save("y.npy", [0, 0, 0])
+    refused("project in.csv --mask row.npy --margin 1", "--header or --no-header")
+    assert mep("project in.csv --mask row.npy --margin 1 --header --json").json["rows"] == 2
+    assert mep("project in.csv --labels y.npy --margin 1 --json").json["rows"] == 3
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1251", "shift_jis"])
+def test_carried_text_keeps_its_encoding(encoding, mep):
+    text = 'Имя,a,b,y\n#Привет,{},0\n"a, ""b""",{},0\n x,{},0\n'
+    save("in.csv", text.format(*["2.0,3.0"] * 3).encode(encoding))
+    mep("project in.csv --labels :y --margin 1")
+    assert Path("in.mep.csv").read_bytes() == text.format(*["3.0,2.0"] * 3).encode(encoding)
+
+
+def test_a_class_that_appears_late_is_not_left_out(refused):
+    save(
+        "in.jsonl",
+        '{"p0": 0.1, "p1": 0.2, "y": 0}\n' * 1200 + '{"p0": 0.1, "p1": 0.2, "p2": 0.9, "y": 0}',
+    )
+    refused("project in.jsonl:p* --labels :y --margin 1", "line 1201", "'p2'")

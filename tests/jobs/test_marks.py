@@ -140,3 +140,16 @@ def test_groups(mep, projected, refused):
     refused("project s.npy --groups g.npy --margin 1", "6 ids", "4 rows", "--column-groups")
     refused("project s.npy --groups g.npy --column-groups g.txt --margin 1", "4 rows", "has 6")
     refused("project s.npy --mask g.npy --column-groups g.npy --margin 1", "--groups")
+
+
+@pytest.mark.parametrize("rows", [1, 9])
+def test_whether_lists_of_labels_are_a_mask_does_not_depend_on_the_chunk(rows, mep, refused):
+    scores = [[0.0, 1, 2], [0.0, 1], [0.0, 1, 2]]
+    save_table("in.parquet", x=scores, mask=[[0, 0, 2], None, [1, 0, 0]], y=[[0], [0, 1], [1] * 50])
+    refused(f"project in.parquet:x --labels :mask --margin 1 --chunk-rows {rows}", "--mask")
+    mep(f"project in.parquet:x --labels :y --margin 1 --norm l1 --chunk-rows {rows}")
+    assert pd.read_parquet("in.mep.parquet")["x"].map(list).tolist() == [
+        [2, 1, 1],
+        [0, 1],
+        [0, 1, 0],
+    ]

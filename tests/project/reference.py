@@ -9,9 +9,15 @@ from mep_cli.cli.main import app
 
 
 def _row(parameter, annotation):
-    choices = [c for a in (annotation, *get_args(annotation)) for c in get_args(a) if isinstance(c, str)]
+    choices = [
+        c for a in (annotation, *get_args(annotation)) for c in get_args(a) if isinstance(c, str)
+    ]
     value = parameter.metavar or "\\|".join(choices)
-    flags = ", ".join([*parameter.opts, *parameter.secondary_opts]) if parameter.opts[0][0] == "-" else ""
+    flags = (
+        ", ".join([*parameter.opts, *parameter.secondary_opts])
+        if parameter.opts[0][0] == "-"
+        else ""
+    )
     needed = " Required." if flags and parameter.required else ""
     default = f" By default `{parameter.default}`." if parameter.default else ""
     return f"| `{f'{flags} {value}'.strip()}` | {parameter.help.replace('_', chr(92) + '_')}{needed}{default} |"

@@ -9,7 +9,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Exactness needs each operation rounded as written. Lanes without a row compute on leftovers,
 # whose integers may wrap.
-add_compile_options(-ffp-contract=off -fwrapv -fno-strict-aliasing -Wall -Wno-psabi)
+add_compile_options(-ffp-contract=off -fwrapv -fno-strict-aliasing -Wall -Wno-parentheses -Wno-psabi)
 
 set(objects paths.cc)
 macro(add_vector_path name bytes)
