@@ -5,12 +5,14 @@ clamped to P and Q, and an optimal level must lie in [P - 4 ulp, Q + margin + 4 
 """
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 import ml_dtypes
 import numpy as np
 
 from mep_cli.checks.extremes import Extremes, Sides, by_row, exact
 from mep_cli.rules.dtypes import cast, working_dtype
+from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.rows import Norm
 
 _ULPS = 4
@@ -54,20 +56,38 @@ def _shift(lowest: np.ndarray, highest: np.ndarray, margin: float) -> np.ndarray
 def _has_no_finite_answer(
     row: np.ndarray, positive: np.ndarray, live: np.ndarray, claim: Claim
 ) -> bool:
-    """Whether the level is so far out that the floor or the ceiling would overflow the dtype."""
-    largest = float(ml_dtypes.finfo(claim.dtype).max)
-    x, positive = exact(row, working_dtype(claim.dtype))[live] / largest, positive[live]
-    margin, slack = claim.margin / largest, _ULPS * float(ml_dtypes.finfo(claim.dtype).eps)
-    u, top, bottom = np.where(positive, x, x + margin), 1 - slack, margin - 1 + slack
-    if claim.norm == "l1":
-        return bool(not bottom < np.sort(u)[-1 - positive.sum()] < top)
-
-    def phi(level: float) -> float:
-        return float(
-            np.maximum(level - u[positive], 0).sum() - np.maximum(u[~positive] - level, 0).sum()
+    """Whether the floor or the ceiling would overflow the dtype. Such rows are rare, and are decided
+    in fractions, since a margin is lost beside numbers that large even in float64."""
+    precision, top = working_dtype(claim.dtype), ml_dtypes.finfo(claim.dtype).max
+    largest, m = Fraction(float(top)), Fraction(float(enforced_margin(claim.margin, precision)))
+    x, k = exact(row, precision), int((positive & live).sum())
+    entries = [
+        (Fraction(value) + (0 if is_positive else m), int(count), is_positive)
+        for is_positive in (True, False)
+        for value, count in zip(
+            *np.unique(x[live & (positive == is_positive) & np.isfinite(x)], return_counts=True),
+            strict=True,
         )
+    ]
 
-    return phi(top) <= 0 or phi(bottom) >= 0
+    def level_is_above(at: Fraction) -> bool:
+        if claim.norm == "l2":
+            return sum((at - u) * count for u, count, lifts in entries if (u < at) == lifts) < 0
+        return sum(count for u, count, _ in entries if u > at) + (x[live] == np.inf).sum() > k
+
+    # The highest floor that leaves no room for a ceiling.
+    too_low = cast(np.array(float(m - largest)), claim.dtype)
+    while np.isfinite(too_low) and Fraction(float(too_low)) >= m - largest:
+        too_low = np.nextafter(too_low, claim.dtype.type(-np.inf))
+    # In L2, a kernel's level may be off by an ulp or two of its working precision.
+    slack = largest * Fraction(float(np.finfo(precision).eps)) * (claim.norm == "l2")
+    if level_is_above(largest - slack):
+        return True
+    if not np.isfinite(too_low) or level_is_above(Fraction(float(too_low)) + slack):
+        return False
+    return claim.norm == "l1" or min(u for u, _, lifts in entries if lifts) < Fraction(
+        float(too_low)
+    )
 
 
 def _overflowing(

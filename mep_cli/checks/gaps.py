@@ -9,6 +9,7 @@ import numpy as np
 # counted, which moves a quantile by at most 0.013% of itself.
 _EXACT = 2**20
 _DROPPED_BITS = 40
+_MASKED = 1e30  # A gap this large comes from scores that were masked with finfo.min.
 
 # Shares are counted exactly for all of these, since the sweep is chosen only at the end.
 LADDER = (0.0, *(float(f"{digit}e{power}") for power in range(-12, 13) for digit in (1, 2, 5)))
@@ -91,7 +92,7 @@ class Gaps:
     def histogram(self, bins: int) -> tuple[np.ndarray, np.ndarray]:
         """Edges on round numbers, and counts. Outliers get a bin that reaches to infinity."""
         values, weights = self._weighted(coarse=self.count > _EXACT)
-        usable = np.abs(values) < 1e30
+        usable = np.abs(values) < _MASKED
         ends = np.cumsum(weights[usable])
         if not len(ends):
             return np.array([-np.inf, np.inf]), np.array([self.count])
@@ -112,7 +113,7 @@ class Gaps:
 
     def sweep(self) -> list[float]:
         """0 and six round margins, up to about the size of the gaps."""
-        sizes = [abs(q) for q in self.quantiles([0.1, 0.9]) if np.isfinite(q)]
+        sizes = [abs(q) for q in self.quantiles([0.1, 0.5, 0.9]) if abs(q) < _MASKED]
         top = int(np.searchsorted(LADDER, max(sizes, default=0) or 1))
         top = min(max(top, 6), len(LADDER) - 1)
         return [0.0, *LADDER[top - 5 : top + 1]]

@@ -139,6 +139,8 @@ def _say_report(report: dict[str, Any]) -> None:
         for m in report["margins"]
     ]
     say_table(["margin", "rows", "share", ""], shares, ">>><")
+    if not report["worst"]:
+        return
     say("")
     say("Worst rows, which often have wrong labels")
     worst = [

@@ -28,7 +28,12 @@ def _array(value: ArrayLike) -> Any:
         return value
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
         return jnp.asarray(value)
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise MepError(
+            "lists of unlike lengths are no array. Pad labels with -1, or use where=."
+        ) from error
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
@@ -79,6 +84,8 @@ def _labels(value: ArrayLike, shape: tuple[int, ...]) -> Any:
 
 
 def _traced_margin(asked: jax.Array, precision: np.dtype) -> jax.Array:
+    if asked.dtype.kind in "bc":
+        raise MepError(f"the margin must be a real number, not {asked.dtype}")
     nearest = asked.astype(precision)
     value, received = jax.lax.stop_gradient((nearest, asked))
     key = keys.to_key(value)

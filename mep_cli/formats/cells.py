@@ -19,6 +19,7 @@ Decimal = Literal["point", "comma", "either"]
 Complaint = Callable[[int, str], MepError]
 
 _NULLS = ("", "null", "none", "na", "n/a", "#n/a", "<na>", "-", "?")
+_MINUS = "\N{MINUS SIGN}"
 _INT = re.compile(r"[-+]?[0-9]+")
 _FLOAT = re.compile(r"[-+]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)")
 _LIST = re.compile(r"\[[\[\]\s,]*($|[-+.0-9]|np\.|(null|none|nan|inf|infinity|true|false)\b)")
@@ -29,7 +30,7 @@ def cell_kind(cell: str) -> CellKind:
     cell = cell.strip()
     if cell.startswith("["):
         return "list" if cell.endswith("]") and _LIST.match(cell[:4096].lower()) else "text"
-    cell = cell.lower()
+    cell = cell.lower().replace(_MINUS, "-")
     if cell in _NULLS:
         return "empty"
     if _INT.fullmatch(cell):
@@ -82,7 +83,7 @@ def parse_numbers(cells: pa.Array, role: Role, decimal: Decimal, complain: Compl
     try:
         return Block(leaf_values(cleaned.cast(pa.float64()))[0], ())
     except pa.ArrowInvalid:
-        cleaned = pc.utf8_lower(pc.utf8_trim_whitespace(cleaned))
+        cleaned = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cleaned)), _MINUS, "-")
     # How NumPy 2 prints the numbers of list(row).
     cleaned = pc.replace_substring_regex(cleaned, r"^np\.\w+\((.+)\)$", r"\1")
     if role == "mask":

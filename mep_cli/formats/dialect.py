@@ -132,7 +132,8 @@ class _Sample:
         """The index of the first record that can be a row."""
         first = next(filter(self._is_row, range(len(self.found))), None)
         if first is not None:
-            while first and self._is_failed_row(first - 1):
+            may_be_names = self.width > 1 and _counts_from_zero(self.found[first].cells)
+            while first and not may_be_names and self._is_failed_row(first - 1):
                 first -= 1
             return first
         # Names alone, or words all the way down.

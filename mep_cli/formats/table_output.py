@@ -47,7 +47,7 @@ def plan(layout: Layout) -> tuple[Table | None, list[Slot]]:
         slots = [slot for slot in slots if slot.origin not in replaced]
     if any(slot.name == added.name for slot in slots):
         raise MepError(
-            f"{table.name}: already has a column {added.name!r}. Pick a new name with -o FILE:NAME."
+            f"{table.name}: already has a column {added.name!r}. Give the results a new name."
         )
     return table, [*slots, added]
 

@@ -20,6 +20,10 @@ from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_axes
 from mep_cli.rules.marks import Shape
 
+_WHOLE = re.compile(r"\s*([-+]?(?:0|[1-9][0-9]{0,100}))(\.0*)?\s*")
+_SCIENTIFIC = re.compile(r"\s*[-+]?[0-9]\.[0-9]+e[-+][0-9]+\s*")
+# Numbers as accountants write them. They are refused by name rather than carried as words.
+_ODD_NUMBER = re.compile(r"\s*(\([0-9.,]+\)|[0-9]+[.,][0-9]+ ?[-%])\s*")
 _LEAVES = {"scores": pa.float64(), "mask": pa.bool_(), "labels": pa.int64()}
 
 
@@ -27,13 +31,13 @@ def column_kind(cells: Iterable[str]) -> Kind | None:
     """What most of the cells are; None if all are empty. One typo does not make a column text."""
     kinds: Counter[str] = Counter()
     for cell in cells:
-        kinds[cell_kind(cell)] += 1
+        kinds["float" if _ODD_NUMBER.fullmatch(cell) else cell_kind(cell)] += 1
         if kinds["float"] > 8 and not kinds["text"]:
             break
     filled = kinds.total() - kinds["empty"]
     if not filled:
         return None
-    if 2 * kinds["text"] > filled:
+    if 2 * kinds["text"] > filled and 5 * kinds["float"] < filled:
         return "text"
     return (
         "list"
@@ -155,16 +159,20 @@ class TextBatch:
             f"{table.name}: line {self.line_numbers[record]}{place}: {problem}. Mend or remove it."
         )
 
+    def _id(self, cell: str) -> int | float | str | None:
+        if whole := _WHOLE.fullmatch(cell):
+            return int(whole[1])
+        if _SCIENTIFIC.fullmatch(cell):  # As np.savetxt writes integers.
+            return float(cell)
+        return None if cell_kind(cell) == "empty" else self.table.value_of(cell)
+
     def block(self, columns: Sequence[int], role: Role) -> Block:
         def complain(at: int, problem: str) -> MepError:
             return self.complaint(at // len(columns), columns[at % len(columns)], problem)
 
         cells = self.text(*columns)
         if role == "groups":  # As text, since ids need not be numbers, or fit in a float.
-            ids = [
-                None if cell_kind(c) == "empty" else self.table.value_of(c)
-                for c in cells.to_pylist()
-            ]
+            ids = [self._id(cell) for cell in cells.to_pylist()]
             return Block(np.array(ids, object), ())
         if depth := self.table.depths.get(columns[0], 0):
             return parse_lists(cells, depth, role, complain)

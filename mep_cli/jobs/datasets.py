@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import partial
 from typing import TypeVar
 
@@ -55,6 +56,22 @@ def root_of(source: Source) -> str:
     return root
 
 
+def would_hold(source: Source, path: str) -> bool:
+    """Whether a file at `path`, if it existed, would be one of the dataset's."""
+    root = root_of(source)
+    name = os.path.relpath(os.path.realpath(path), os.path.realpath(root or "."))
+
+    def matches(pattern: list[str], parts: list[str]) -> bool:
+        if not pattern or not parts:
+            return not pattern  # A folder that matches brings all that is in it.
+        if pattern[0] == "**":
+            return matches(pattern[1:], parts) or matches(pattern, parts[1:])
+        return fnmatchcase(parts[0], pattern[0]) and matches(pattern[1:], parts[1:])
+
+    pattern = [part for part in source.path[len(root) :].split(os.sep) if part]
+    return not _is_hidden(name) and matches(pattern, name.split(os.sep))
+
+
 def list_files(source: Source) -> list[str]:
     """The names below the root, in natural order."""
     root = root_of(source) or "."
@@ -75,16 +92,13 @@ def _numbers(name: str) -> list[int]:
 
 def _check_pairs(first: Source, ours: Sequence[str], other: Source, theirs: Sequence[str]) -> None:
     """Files pair up by position, so a gap in either list would shift all that follow."""
-    alike = [_numbers(a) == _numbers(b) for a, b in zip(ours, theirs, strict=False)]
-    stems = [[os.path.splitext(name)[0] for name in names] for names in (ours, theirs)]
-    same_names = bool(set(stems[0]) & set(stems[1]))
-    if len(ours) == len(theirs) and (stems[0] == stems[1] if same_names else len(set(alike)) == 1):
+    lists = ours, theirs
+    keys = [[os.path.splitext(name)[0] for name in names] for names in lists]
+    if not set(keys[0]) & set(keys[1]):
+        keys = [[str(_numbers(name)) for name in names] for names in lists]
+    unrelated = not set(keys[0]) & set(keys[1])
+    if len(ours) == len(theirs) and (unrelated or keys[0] == keys[1]):
         return
-    keys = (
-        stems
-        if same_names
-        else [[str(_numbers(name)) for name in names] for names in (ours, theirs)]
-    )
     lonely = [
         f"{name} of {source.path}"
         for source, names, own, others in (

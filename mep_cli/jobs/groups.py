@@ -1,7 +1,5 @@
 """Masks for similarity matrices, built a chunk at a time from the ids of rows and columns."""
 
-import re
-
 import numpy as np
 
 from mep_cli.formats.base import Array
@@ -10,19 +8,11 @@ from mep_cli.jobs.following import read_whole
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.marks import Shape, show_shape
 
-_WHOLE = re.compile(r"\s*([-+]?(?:0|[1-9][0-9]{0,100}))(\.0*)?\s*")
-_SCIENTIFIC = re.compile(r"\s*[-+]?[0-9]\.[0-9]+e[-+][0-9]+\s*")
-
 
 def _id(value: object, name: str) -> int | str | None:
     """An id in a form that is equal however it was stored; None if it matches nothing."""
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
-    if isinstance(value, str):
-        if whole := _WHOLE.fullmatch(value):
-            value = int(whole[1])
-        elif _SCIENTIFIC.fullmatch(value):  # As np.savetxt writes integers.
-            value = float(value)
     if isinstance(value, float):
         if value == value and not value.is_integer():
             raise MepError(f"{name}: {value} is not an id. Use whole numbers or strings.")

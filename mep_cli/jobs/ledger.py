@@ -36,7 +36,7 @@ class Ledger:
         self.folder = folder
         self._root = os.path.join(folder, "_mep", "v1")
 
-    def _record(self, shard: str) -> str:
+    def record_of(self, shard: str) -> str:
         return os.path.join(self._root, shard + _SUFFIX)
 
     def expect(self, shards: Sequence[str]) -> None:
@@ -44,26 +44,22 @@ class Ledger:
         with writing(self.folder):
             if not listed.exists():
                 for shard in shards:
-                    os.makedirs(self._record(shard), exist_ok=True)
+                    os.makedirs(self.record_of(shard), exist_ok=True)
                 listed.touch()
 
-    def missing(self) -> list[str]:
-        """The shards that are expected but not there."""
-        expected = [
+    def expected(self) -> list[str]:
+        return sorted(
             os.path.relpath(os.path.join(parent, name), self._root).removesuffix(_SUFFIX)
             for parent, folders, _ in os.walk(self._root)
             for name in folders
             if name.endswith(_SUFFIX)
-        ]
-        return sorted(
-            shard for shard in expected if not os.path.exists(os.path.join(self.folder, shard))
         )
 
     def finished(self, shard: str, recipe: str) -> list[int] | None:
         """The row counts, if the output that is there now was made by `recipe`."""
         with suppress(OSError, ValueError):
             wanted = digest(recipe, identity(os.stat(os.path.join(self.folder, shard))))
-            for name in os.listdir(self._record(shard)):
+            for name in os.listdir(self.record_of(shard)):
                 found, *counts = name.split("-")
                 if found == wanted and len(counts) == 4:
                     return [int(count) for count in counts]
@@ -73,7 +69,7 @@ class Ledger:
         self, shard: str, recipe: str, written: os.stat_result, counts: Sequence[int]
     ) -> None:
         """`written` is the file as we wrote it, so one that has replaced it since will not match."""
-        folder = self._record(shard)
+        folder = self.record_of(shard)
         name = "-".join([digest(recipe, identity(written)), *map(str, counts)])
         with writing(folder):
             os.makedirs(folder, exist_ok=True)

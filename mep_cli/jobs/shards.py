@@ -10,7 +10,7 @@ import numpy as np
 
 from mep_cli.formats.registry import FORMATS, by_suffix
 from mep_cli.formats.stream import reading
-from mep_cli.jobs.datasets import Failure, Shard, each_shard, list_shards
+from mep_cli.jobs.datasets import Failure, Shard, each_shard, list_shards, would_hold
 from mep_cli.jobs.destination import Destination
 from mep_cli.jobs.ledger import Ledger, digest, identity
 from mep_cli.jobs.output import writing
@@ -109,12 +109,11 @@ def _check_outputs(inputs: Inputs, shards: list[Shard], job: Job) -> None:
             f"{count} shards would be written as {name}. Narrow the dataset with a glob."
         )
     folder = os.path.realpath(job.folder)
-    for source in inputs.sources.values():
-        below = os.path.relpath(folder, os.path.realpath(source.path)).split(os.sep)
-        if os.path.isdir(source.path) and (below == ["."] or not any(p[0] in "_." for p in below)):
+    for source in {source.path: source for source in inputs.sources.values()}.values():
+        if source.is_dataset and any(would_hold(source, os.path.join(folder, n)) for n in names):
             raise MepError(
-                f"{job.folder}: is in the dataset {source.path}, so results would mix with inputs. "
-                "Give -o a folder outside it."
+                f"{job.folder}: is in the dataset {source.path}, and an input is never overwritten "
+                "or mixed with results. Give -o a folder outside it."
             )
     paths = {source.path for shard in shards for source in shard.inputs.sources.values()}
     read = {os.path.realpath(path): path for path in paths}
@@ -148,4 +147,9 @@ def project_dataset(
         with connect(scheduler) as client:
             ledger.expect(names)
             summary.add_all(run_on(client, mine, job, progress))
+    if others := sorted(set(ledger.expected()) - set(names)) if share.start == 0 else []:
+        summary.total.notes.append(
+            f"Warning: {job.folder} also lists {len(others):,} shard(s) that this dataset lacks, "
+            f"such as {others[0]}. They were left as they are."
+        )
     return summary

@@ -64,6 +64,7 @@ def _measure(chunk: Chunk, piece: Piece, margins: Sequence[float], shard: str | 
         int(seen.invalid.sum()),
     )
     stats.gaps.add(gaps[counted], errors[counted])
+    counted = counted[gaps[counted] < np.inf]
     if len(counted) > _WORST:
         counted = counted[gaps[counted] <= np.partition(gaps[counted], _WORST)[_WORST]]
     for index in counted[np.argsort(gaps[counted], kind="stable")[:_WORST]]:

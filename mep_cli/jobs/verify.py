@@ -10,13 +10,14 @@ import numpy as np
 from mep_cli.checks.certificate import Claim, judge
 from mep_cli.checks.extremes import Sides
 from mep_cli.jobs.aligning import Aligner
-from mep_cli.jobs.datasets import Failure, read_all
+from mep_cli.jobs.datasets import Failure, read_all, root_of, would_hold
 from mep_cli.jobs.ledger import Ledger
 from mep_cli.jobs.opening import open_inputs
 from mep_cli.jobs.overlap import Progress, overlapped
 from mep_cli.jobs.pieces import Chunk
 from mep_cli.jobs.sources import Inputs
-from mep_cli.rules.dtypes import FLOATS
+from mep_cli.rules.dtypes import FLOATS, working_dtype
+from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.rows import Norm
 
 _WORST = 10
@@ -94,6 +95,7 @@ def _verify_file(check: Check, inputs: Inputs, shard: str | None, progress: Prog
     with open_inputs(inputs) as opened:
         opened.flatten()
         dtype = FLOATS[check.dtype] if check.dtype else opened.dtype
+        enforced_margin(check.margin, working_dtype(dtype))
         claim = Claim(check.margin, check.norm, dtype, check.keep_invalid)
         chunks = Aligner(opened, opened.dtype, reference_dtype=dtype)
         with overlapped(opened, chunks, lambda chunk: _verify_chunk(chunk, claim, shard)) as parts:
@@ -110,9 +112,14 @@ def _verify_file(check: Check, inputs: Inputs, shard: str | None, progress: Prog
 
 
 def verify_all(inputs: Inputs, check: Check, progress: Progress) -> tuple[Report, list[Failure]]:
-    report, folder = Report(), inputs.first.path
+    report, dataset = Report(), inputs.first
     failures = read_all(inputs, partial(_verify_file, check), report.add, progress)
-    for shard in Ledger(folder).missing() if inputs.first.is_dataset else ():
-        error = f"{os.path.join(folder, shard)}: this shard is missing. Project it, with --resume."
-        failures.append(Failure(shard, error))
+    ledger = Ledger(root_of(dataset))
+    for shard in ledger.expected() if dataset.is_dataset else ():
+        path = os.path.join(ledger.folder, shard)
+        if not os.path.exists(path) and would_hold(dataset, path):
+            fix = (
+                f"Project it with --resume or, if you dropped it, remove {ledger.record_of(shard)}."
+            )
+            failures.append(Failure(shard, f"{path}: this shard is missing. {fix}"))
     return report, failures

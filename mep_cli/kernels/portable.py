@@ -26,6 +26,8 @@ from mep_cli.kernels.search import Bracket, l1_level, l2_level
 from mep_cli.kernels.signature import Request, Rows, Solution, has_bad_label, sides
 from mep_cli.rules.rows import Norm, Status
 
+_REFINEMENTS = 8
+
 
 class _Entries(NamedTuple):
     """Keys, where an entry that is not positive is a negative; ignored ones are -inf."""
@@ -63,23 +65,52 @@ def _level(
         for key, positive in stages:
             u = grid.snap(key) + jnp.where(positive, 0, steps)
             level = l2_level(u, positive, Bracket(lo, hi, level))
-        level = grid.key_up(level)
-    return jnp.minimum(jnp.maximum(level, row.lowest), top)
+        # It is strictly above the least positive, even if by less than the grid can show.
+        level = jnp.maximum(grid.key_up(level), keys.next_up(row.lowest))
+    return jnp.minimum(level, top)
 
 
-def _losses(entries: _Entries, level: jax.Array, margin: jax.Array, norm: Norm) -> jax.Array:
+def _sum(chosen: jax.Array, values: jax.Array) -> jax.Array:
+    return jnp.where(chosen, values, 0).sum(axis=-1, keepdims=True)
+
+
+def _l2_losses(offset: jax.Array, positive: jax.Array, moved: jax.Array) -> list[jax.Array]:
+    """Thousands of entries may each move by less than an ulp of the level, so the loss needs the
+    rest of the level too. Newton's method finds it, nearly always in one step."""
+
+    def refine(
+        state: tuple[jax.Array, jax.Array, jax.Array],
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        rest, _, rounds = state
+        moves = (offset >= rest) != positive
+        count = _sum(moves, jnp.ones_like(rest))
+        mean = jnp.where(moved & (count > 0), _sum(moves, offset) / jnp.maximum(count, 1), rest)
+        return mean, mean != rest, rounds + 1
+
+    start = (jnp.zeros_like(moved, offset.dtype), moved, jnp.int32(0))
+    rest = jax.lax.while_loop(lambda s: s[1].any() & (s[2] < _REFINEMENTS), refine, start)[0]
+    return [_sum((offset >= rest) != positive, (offset - rest) ** 2 / 2), rest]
+
+
+def _l1_losses(
+    offset: jax.Array, positive: jax.Array, u: jax.Array, level: jax.Array
+) -> list[jax.Array]:
+    """The loss is the sum of the k largest u, less that of the positives."""
+    crossed, tied, one = (u > level) != positive, u == level, jnp.ones((), offset.dtype)
+    sign = jnp.where(positive, -one, one)
+    share = _sum(crossed, -sign) / jnp.maximum(_sum(tied, one), 1)
+    return [_sum(crossed, sign * offset) + share * _sum(tied, offset), share]
+
+
+def _losses(
+    entries: _Entries, level: jax.Array, margin: jax.Array, moved: jax.Array, norm: Norm
+) -> jax.Array:
     key, positive = entries
-    u = jnp.where(positive, key, keys.add_up(key, margin))
-    moves = (u > level) != positive
     offset = keys.to_float(key) - keys.to_float(level) + jnp.where(positive, 0, margin)
-    distance = jnp.where(moves, jnp.abs(offset), 0)
-    loss = (distance * distance / 2 if norm == "l2" else distance).sum(axis=-1, keepdims=True)
-    sign = jnp.where(positive, np.int32(1), np.int32(-1))
-    places, tied = reduce_together(
-        total(jnp.where(moves, sign, 0)), total((u == level).astype(jnp.int32))
-    )
-    share = places.astype(loss.dtype) / jnp.maximum(tied, 1).astype(loss.dtype)
-    return jnp.concatenate([loss, share], axis=-1)
+    if norm == "l2":
+        return jnp.concatenate(_l2_losses(offset, positive, moved), axis=-1)
+    u = jnp.where(positive, key, keys.add_up(key, margin))
+    return jnp.concatenate(_l1_losses(offset, positive, u, level), axis=-1)
 
 
 def solve(rows: Rows, request: Request) -> Solution:
@@ -133,6 +164,6 @@ def solve(rows: Rows, request: Request) -> Solution:
         three = jnp.concatenate([jnp.where(moved, bound, still) for bound, still in bounds], -1)
         levels = jnp.where(invalid, np.nan, keys.to_float(three))
     if request.losses:
-        losses = _losses(stages[-1], level, margin, request.norm)
+        losses = _losses(stages[-1], level, margin, moved, request.norm)
         losses = jnp.where(invalid, np.nan, jnp.where(moved, losses, 0))
     return Solution(status, targets, levels, losses)

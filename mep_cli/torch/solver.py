@@ -92,8 +92,12 @@ def _solve_list(rows: Rows, others: Tensor, norm: Norm) -> Solution:
         top = u.masked_fill(~negative, 0).amax(dim=1, keepdim=True)
         level = _l2_level(u.clamp(min=0).minimum(top), positive, negative)
     level = level.masked_fill(~moves, 0)
-    largest = torch.finfo(rows.scores.dtype).max
-    invalid |= moves & ~((origin + level <= largest) & (origin + level - margin >= -largest))
+    floor = (origin + level).to(rows.scores.dtype)
+    floor = torch.where(
+        floor - origin < level, floor.nextafter(torch.full_like(floor, torch.inf)), floor
+    )
+    room = floor.to(wide) + torch.finfo(floor.dtype).max
+    invalid |= moves & ~(floor.isfinite() & (room >= margin))
     return Solution(columns, positive, negative, origin, u, level, moves, invalid)
 
 

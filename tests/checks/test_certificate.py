@@ -85,3 +85,22 @@ def test_invalid_rows_pass_only_if_kept_unchanged(dtype, norm):
     for row in ([np.nan, 2, 0], [largest, 0, 0]):
         changed = verdict(np.array([row] * 3, dtype), scores, labels, largest / 4, norm, keep=True)
         assert changed.not_optimal.all()
+
+
+@norms
+@dtypes
+def test_only_rows_without_a_finite_answer_may_be_kept(dtype, norm):
+    rng = np.random.default_rng(0)
+    largest = np.array(ml_dtypes.finfo(dtype).max, dtype)
+    sizes = (bits(largest) - rng.integers(0, 12, (300, 3)).astype(bits(largest).dtype)).view(dtype)
+    scores, mask = (
+        np.where(rng.random((300, 1)) < 0.5, sizes, -sizes),
+        np.tile([True, False, False], (300, 1)),
+    )
+    for margin in (1, float(largest) * float(ml_dtypes.finfo(dtype).eps) * 3):
+        targets = expected(scores, mask, margin, norm=norm)
+        hopeless = np.isnan(targets).any(axis=1)
+        kept = verdict(scores, None, mask, margin, norm, keep=True).invalid
+        assert kept[hopeless].all()
+        if norm == "l1" or dtype.itemsize == 2:
+            assert kept.sum() <= hopeless.sum() + (norm == "l2") * 20

@@ -143,5 +143,16 @@ def test_both_kernels_give_the_distance_to_the_projection(n, norm, x64):
         )
         np.testing.assert_allclose(value, distance, rtol=1e-8)
         gradients += back(np.ones(len(scores)))
-    np.testing.assert_array_equal(*gradients)
+    np.testing.assert_allclose(*gradients, atol=1e-12)
     np.testing.assert_allclose(gradients[0].sum(axis=1), 0, atol=1e-6)
+
+
+@kernels
+@norms
+@pytest.mark.parametrize(("n", "score", "margin"), [(50257, -100, 1), (2, 1e6, 0.01), (2, 1, 1e-9)])
+def test_moves_far_smaller_than_an_ulp_of_the_level(n, score, margin, norm, kernel):
+    step = jax.value_and_grad(lambda x: loss(x, labels=0, margin=margin, norm=norm, kernel=kernel))
+    value, gradient = step(np.full(n, score, np.float32))
+    lift = margin * (n - 1) / n if norm == "l2" else 1
+    np.testing.assert_allclose(value, lift * margin / 2 if norm == "l2" else margin, rtol=1e-4)
+    np.testing.assert_allclose(gradient, [-lift] + [lift / (n - 1)] * (n - 1), rtol=1e-4)

@@ -84,6 +84,8 @@ def test_verify_notices_a_missing_shard(dataset, mep):
     mep(f"{JOB} -o out")
     os.remove(f"out/{NAMES[1]}")
     assert NAMES[1] in mep("verify out --labels :y --margin 0.3", status=2).err
+    assert NAMES[1] in mep("verify out/*/*.parquet --labels :y --margin 0.3", status=2).err
+    mep("verify out/*=b/* --labels :y --margin 0.3")
     shutil.rmtree("out/_mep")
     assert NAMES[1] in mep("verify out --scores in:x --labels :y --margin 0.3", status=2).err
 
@@ -161,6 +163,8 @@ def test_paired_datasets_compile_once(mep, refused, caplog):
     assert "one row" in mep("project s --mask m/mask-0.npy --margin 1 -o shared", status=2).err
     os.rename("m/mask-1.npy", "m/mask-7.npy")
     refused("project s --mask m --margin 1 -o other", "mask-7.npy", "no partner")
+    os.rename("m/mask-0.npy", "m/mask-1.npy")
+    refused("project s --mask m --margin 1 -o other", "no partner")
 
 
 @pytest.mark.parametrize(
@@ -181,6 +185,13 @@ def test_refusals(options, words, dataset, refused):
 
 def test_a_glob_never_overwrites_its_inputs(dataset, refused):
     refused("project in/**/*.parquet --labels :y --margin 1 -o in", "never overwritten")
+    refused("project in/**/*.parquet --labels :y --margin 1 -o in/out", "outside")
+
+
+def test_shards_that_left_the_dataset_are_mentioned(dataset, mep):
+    mep(f"{JOB} -o out")
+    os.remove(f"in/{NAMES[2]}")
+    assert NAMES[2] in mep(f"{JOB} -o out --resume -q").err
 
 
 def test_an_unreachable_scheduler(dataset, refused):

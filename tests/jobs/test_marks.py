@@ -122,7 +122,7 @@ def test_groups(mep, projected, refused):
     np.save("s.npy", scores)
     np.save("g.npy", ids)
     np.savetxt("g.txt", ids, "%d")
-    save_table("g.parquet", name=["a", "b", "a", None, None, "b"])
+    save_table("g.parquet", name=["1", "1.0", "1", None, None, "1.0"])
     Path("g.csv").write_text("name\na\nb\na\nNA\nNA\nb\n")
     wanted = expected(scores, mask, where=~np.eye(6, dtype=bool))
     for source in ("g.npy", "g.txt", "g.parquet", "g.csv"):

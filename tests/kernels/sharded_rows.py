@@ -35,9 +35,9 @@ def check(function, mesh):
     inputs = jax.device_put((SCORES, LABELS, MARGINS), NamedSharding(mesh, P("a", "b")))
     compiled = jax.jit(function).lower(*inputs).compile()
     assert "all-gather" not in compiled.as_text()
-    for result, wanted in zip(compiled(*inputs), WANTED, strict=True):
+    for index, (result, wanted) in enumerate(zip(compiled(*inputs), WANTED, strict=True)):
         assert result.addressable_shards[0].data.shape[:2] == (2, 3)
-        np.testing.assert_array_equal(result, wanted)
+        np.testing.assert_allclose(result, wanted, rtol=0, atol=1e-6 * (index > 2))  # Derivatives.
 
 
 WANTED = [np.asarray(result) for result in jax.jit(everything)(SCORES, LABELS, MARGINS)]

@@ -159,3 +159,13 @@ def test_a_constant_margin_survives_the_compiler(kernel, norm):
     assert_promises(np.asarray(halved), targets, mask, 0.7, norm)
     targets = jax.jit(lambda x: project(x, mask, margin=0.7, norm=norm, kernel=kernel))(scores)
     assert_promises(scores, targets, mask, 0.7, norm)
+
+
+@kernels
+@dtypes
+def test_a_row_that_is_all_finfo_min_has_an_l2_answer(dtype, kernel):
+    scores, mask = (
+        np.full((1, 3), ml_dtypes.finfo(dtype).min, dtype),
+        np.array([[True, False, False]]),
+    )
+    assert_promises(scores, project(scores, mask, margin=1, kernel=kernel), mask, 1, "l2")

@@ -118,3 +118,15 @@ def test_autocast_and_bfloat16_near_minus_100():
 def test_bad_arguments(options):
     with pytest.raises(mep_cli.MepError):
         loss(torch.zeros(1, 3), **{"margin": 1} | options)
+
+
+@norms
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_the_same_rows_have_no_finite_answer_as_in_jax(dtype, norm):
+    top = np.finfo(dtype).max
+    scores = np.array([[top, top], [-top, -top], [-top, 0]], dtype)
+    ours = loss(torch.tensor(scores), labels=[0] * 3, margin=1, norm=norm, reduction="none")
+    assert (
+        ours.isnan().tolist()
+        == np.isnan(mep_cli.loss(scores, labels=[0] * 3, margin=1, norm=norm)).tolist()
+    )

@@ -77,7 +77,7 @@ struct Batch : Extremes<typename T::Work> {
     const VI status = (invalid & int{kInvalid}) | (skipped & int{kSkipped}) | (moved & int{kMoved});
     for (int r = 0; r < size; ++r) task.status[first + r] = uint8_t(status[r]);
     if (task.levels) write_columns(task.levels, {moved ? solved.level : -still, floor, ceiling});
-    if (task.losses) write_columns(task.losses, {moved ? solved.loss : 0, moved ? solved.share : 0});
+    if (task.losses) write_columns(task.losses, {moved ? solved.loss : 0, moved ? solved.detail : 0});
   }
 
   template <int Count>
@@ -113,6 +113,8 @@ struct Clamp {
   MEP_INLINE void operator()(const typename T::Raw* from, typename T::Raw* to, uint64_t positive,
                              uint64_t negative) const {
     const auto x = T::load_floats(from);
+    // If Clang saw that `raw` is `x`, it would use a float minimum, which flushes subnormals.
+    asm("" : "+r"(from));
     auto raw = T::load_raw(from);
     raw = (x < floor) & P::from_bits(positive) ? raw_floor : raw;
     raw = (x > ceiling) & P::from_bits(negative) ? raw_ceiling : raw;

@@ -34,7 +34,7 @@ class NarrowRows {
       read_columns(batch, scores);
       batch.judge();
       if (any(batch.open)) {
-        const Entries<P> entries{x_, negative_, n_};
+        const Entries<P> entries{x_, negative_, task_.losses ? u_ : (VI*)x_, n_};
         batch.solved = solve<kAcross>(task_.norm, task_.losses, batch, entries);
       }
       batch.finish();
@@ -134,7 +134,7 @@ class NarrowRows {
   const int64_t last_;
   uint64_t positive_bits_[kWords][kLanes] = {}, negative_bits_[kWords][kLanes] = {};
   VF x_[kAcrossLimit];
-  VI negative_[kAcrossLimit];
+  VI negative_[kAcrossLimit], u_[kAcrossLimit];
   Raw padded_scores_[kLanes * (kAcrossLimit + 1)], padded_targets_[kLanes * (kAcrossLimit + 1)];
 };
 

@@ -41,6 +41,12 @@ MEP_INLINE typename P::VF add_up(typename P::VF x, typename P::VF margin) {
   return flush<P>(from_key<P>(add_up_key<P>(x, margin)));
 }
 
+template <class P>
+MEP_INLINE typename P::VF next_up(typename P::VF v) {
+  const auto key = to_key<P>(flush<P>(v));
+  return flush<P>(from_key<P>(key == 0 ? P::ints(P::kSmallestNormal) : key + 1));
+}
+
 // The fixed-point grid on which L2 is solved: a quarter ulp of the row's largest relevant number.
 // Sums of integers are exact in any order, so the level depends on the row and on nothing else.
 // `kernels/grid.py` is the same grid, which is why both kernels give the same bits.
@@ -64,11 +70,10 @@ class Grid {
     return P::truncate(min(max(v * power(first_) * power(second_), -limit), limit));
   }
 
-  MEP_INLINE VF value(VF steps) const { return steps * power(-first_) * power(-second_); }
-
   MEP_INLINE VF value_up(VI steps) const {
     const VF nearest = P::to_float(steps);
-    return value(from_key<P>(to_key<P>(nearest) - (P::truncate(nearest) < steps)));
+    const VF up = from_key<P>(to_key<P>(nearest) - (P::truncate(nearest) < steps));
+    return up * power(-first_) * power(-second_);
   }
 
  private:

@@ -11,6 +11,7 @@ enum Layout { kAcross, kAlong };
 
 // The most entries that a row may have when it is solved across rows.
 constexpr int kAcrossLimit = 128;
+constexpr int kRefinements = 8;
 
 // What is known of the rows before they are solved. Along one row, all lanes are equal.
 template <class P>
@@ -26,13 +27,10 @@ struct Extremes {
 // Padding and ignored entries are negatives of -inf.
 template <class P>
 struct Entries {
-  MEP_INLINE Entries(typename P::VF* x, typename P::VI* negative, int64_t size)
-      : x(x), u(reinterpret_cast<typename P::VI*>(x)), negative(negative), size(size) {}
-
-  typename P::VF* x;
-  typename P::VI* u;  // A solver replaces x by these integers.
-  typename P::VI* negative;
-  int64_t size;  // In vectors.
+  const typename P::VF* x;
+  const typename P::VI* negative;
+  typename P::VI* u;  // Scratch for the solver. Unless the loss is wanted, it may be x itself.
+  int64_t size;       // In vectors.
 };
 
 // floor(phi(level) / slope), where slope = phi(level) - phi(level - 1). The sign is exact, and it is
@@ -180,55 +178,83 @@ typename P::VF solve_l1(const Extremes<P>& rows, const Entries<P> entries) {
 
 template <class P>
 struct Solved {
-  typename P::VF level, loss;
-  typename P::VF share;  // In L1, how much of a place in the top k each entry at the level has.
+  typename P::VF level, loss, detail;  // As `Solution` in signature.py has them.
 
   MEP_INLINE void take(int lane, const Solved& from) {
     level[lane] = from.level[0];
     loss[lane] = from.loss[0];
-    share[lane] = from.share[0];
+    detail[lane] = from.detail[0];
   }
 };
 
-// Fills in the loss and the share, from the u that a solver left behind.
-template <Layout L, class P>
-void measure(Norm norm, const Extremes<P>& rows, const Entries<P> entries, Solved<P>& solved) {
+// For each row, the sum of term(j, u - level), with that offset in floating point. Near the level
+// it is far finer than the level's own ulp.
+template <Layout L, class P, class Term>
+MEP_INLINE typename P::VF sum_over(const Extremes<P>& rows, const Entries<P>& entries,
+                                   typename P::VF level, Term term) {
   using VF = typename P::VF;
-  using VI = typename P::VI;
-  const Grid<P> grid(rows.lowest, rows.highest, rows.margin);
-  const VF value = solved.level;
-  const VI level = norm == Norm::kL2 ? grid.snap(value) : to_key<P>(value);
-  VF loss{}, part{};
-  VI places{}, tied{};
-  for (int64_t j = 0; j < entries.size; ++j) {
-    const VI u = entries.u[j], moves = (u > level) == entries.negative[j];
-    if (norm == Norm::kL2) {
-      const VF distance = grid.value(P::to_float((u - level) & moves));
-      part += distance * distance / 2;
-    } else {
-      const VF distance = from_key<P>(u) - value;
-      part += (VF)((VI)distance & P::kMagnitude & moves);
-      places += (moves & entries.negative[j]) - (moves & ~entries.negative[j]);
-      tied -= (VI)flush<P>(from_key<P>(u)) == (VI)value;
+  VF sum{};
+  for (int64_t j = 0; j < entries.size;) {
+    VF part{};  // One long sum would stall.
+    for (const int64_t end = min(j + 256, entries.size); j < end; ++j) {
+      part += term(j, entries.x[j] - level + (entries.negative[j] ? rows.margin : VF{}));
     }
-    if (j % 1024 == 1023) loss += part, part = VF{};  // One long sum would stall.
+    sum += part;
   }
-  loss += part;
-  if constexpr (L == kAlong) {
-    loss = reduce_sum(loss);
-    places = reduce_sum(places);
-    tied = reduce_sum(tied);
+  return L == kAlong ? reduce_sum(sum) : sum;
+}
+
+// Thousands of entries may each move by less than an ulp of the level, so the loss needs the rest
+// of the level too. Newton's method finds it, nearly always in one step.
+template <Layout L, class P>
+void measure_l2(const Extremes<P>& rows, const Entries<P> entries, Solved<P>& solved) {
+  using VF = typename P::VF;
+  VF rest{};
+  const auto total = [&](auto value) __attribute__((always_inline)) {
+    return sum_over<L>(rows, entries, solved.level, [&](int64_t j, VF offset) {
+      return (offset >= rest) == entries.negative[j] ? value(offset) : VF{};
+    });
+  };
+  for (int round = 0; round < kRefinements; ++round) {
+    const VF count = total([](VF) { return P::floats(1); });
+    const VF mean = count > 0 ? total([](VF offset) { return offset; }) / count : rest;
+    if (!any(rows.open & (mean != rest))) break;
+    rest = mean;
   }
-  solved.loss = loss;
-  solved.share = P::to_float(places) / P::to_float(max(tied, P::ints(1)));
+  solved.detail = rest;
+  solved.loss = total([&](VF offset) { return (offset - rest) * (offset - rest) / 2; });
+}
+
+// The loss is the sum of the k largest u, less that of the positives.
+template <Layout L, class P>
+void measure_l1(const Extremes<P>& rows, const Entries<P> entries, Solved<P>& solved) {
+  using VF = typename P::VF;
+  const auto level = to_key<P>(solved.level);
+  const auto total = [&](auto term) __attribute__((always_inline)) {
+    return sum_over<L>(rows, entries, solved.level, term);
+  };
+  const auto is_tied = [&](int64_t j) { return from_key<P>(entries.u[j]) == solved.level; };
+  const auto crossed = [&](int64_t j, VF value) {
+    const auto negative = entries.negative[j];
+    return (entries.u[j] > level) == negative ? (negative ? value : -value) : VF{};
+  };
+  const VF places = total([&](int64_t j, VF) { return crossed(j, P::floats(-1)); });
+  const VF tied = total([&](int64_t j, VF) { return is_tied(j) ? P::floats(1) : VF{}; });
+  const VF share = solved.detail = places / max(tied, P::floats(1));
+  solved.loss = total([&](int64_t j, VF offset) {
+    return crossed(j, offset) + (is_tied(j) ? share * offset : VF{});
+  });
 }
 
 template <Layout L, class P>
 MEP_INLINE Solved<P> solve(Norm norm, bool with_loss, const Extremes<P>& rows,
                            const Entries<P>& entries) {
-  const auto level = norm == Norm::kL2 ? solve_l2<L>(rows, entries) : solve_l1<L>(rows, entries);
-  Solved<P> solved{flush<P>(min(max(level, rows.lowest), add_up<P>(rows.highest, rows.margin)))};
-  if (with_loss) measure<L>(norm, rows, entries, solved);
+  // The L2 level is strictly above the least positive, even if by less than the grid can show.
+  const auto level = norm == Norm::kL1
+                         ? solve_l1<L>(rows, entries)
+                         : max(solve_l2<L>(rows, entries), next_up<P>(rows.lowest));
+  Solved<P> solved{flush<P>(min(level, add_up<P>(rows.highest, rows.margin)))};
+  if (with_loss) (norm == Norm::kL1 ? measure_l1<L, P> : measure_l2<L, P>)(rows, entries, solved);
   return solved;
 }
 

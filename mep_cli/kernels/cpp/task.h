@@ -31,7 +31,7 @@ struct Task {
   uint8_t* status;
   void* targets;  // Null if not wanted.
   void* levels;   // Null, or level, floor and ceiling for each row, in the working precision.
-  void* losses;   // Null, or the loss and the share of a tied entry for each row, likewise.
+  void* losses;   // Null, or `Solution.losses` of signature.py for each row.
 };
 
 // Projects rows [first, last) and touches no other row's output. False if memory ran out.

@@ -96,6 +96,11 @@ class WideRows {
     const int64_t vectors = max<int64_t>(blocks_ * 64 / kLanes, kAcrossLimit);
     take(x_, vectors);
     take(negative_, vectors);
+    if (task_.losses) {
+      take(u_, vectors);
+    } else {
+      u_ = reinterpret_cast<VI*>(x_);
+    }
     return used;
   }
 
@@ -173,7 +178,7 @@ class WideRows {
       }
       Extremes<P> rows = batch;
       rows.open = listed;
-      return solve<kAcross>(task_.norm, with_loss, rows, Entries<P>{x_, negative_, longest});
+      return solve<kAcross>(task_.norm, with_loss, rows, Entries<P>{x_, negative_, u_, longest});
     }
     Solved<P> solved{};
     each(listed, [&](int r) {
@@ -194,7 +199,7 @@ class WideRows {
   }
 
   Solved<P> solve_along(const Batch<T>& batch, int r, int64_t vectors, bool with_loss) {
-    const Entries<P> entries{x_, negative_, vectors};
+    const Entries<P> entries{x_, negative_, u_, vectors};
     return solve<kAlong>(task_.norm, with_loss, one_row(batch, r), entries);
   }
 
@@ -229,8 +234,8 @@ class WideRows {
   Blocks<T> rows_[kLanes];
   int32_t *hits_, *places_;
   F* values_;
-  VF* x_;
-  VI* negative_;
+  VF* x_ = nullptr;
+  VI *negative_, *u_;
   VI sizes_{};
 };
 
