@@ -21,7 +21,9 @@ struct Buffer {
   explicit Buffer(size_t size) : size(size), memory(new uint8_t[size + 1]()) {}
   uint8_t* data() const { return memory.get() + 1; }
   template <class T>
-  void set(size_t index, T value) { std::memcpy(data() + index * sizeof value, &value, sizeof value); }
+  void set(size_t index, T value) {
+    std::memcpy(data() + index * sizeof value, &value, sizeof value);
+  }
   bool operator==(const Buffer& other) const { return !std::memcmp(data(), other.data(), size); }
 
   size_t size;
@@ -33,7 +35,9 @@ void fill_row(Buffer& scores, size_t item, int64_t first, int64_t n, mep::Dtype 
   const int kind = random_bits() % 4;
   std::normal_distribution<float> normal;
   for (int64_t i = first; i < first + n; ++i) {
-    const float value = kind == 0 ? normal(random_bits) : kind == 1 ? std::round(normal(random_bits)) : 1;
+    const float value = kind == 0   ? normal(random_bits)
+                        : kind == 1 ? std::round(normal(random_bits))
+                                    : 1;
     uint64_t bits = 0;
     std::memcpy(&bits, &value, sizeof value);
     if (dtype == mep::Dtype::kFloat64) scores.set(i, double(value));
@@ -51,7 +55,8 @@ bool paths_agree(mep::Dtype dtype, mep::Norm norm, int64_t n, int variant, int64
   const size_t item = dtype == mep::Dtype::kFloat64 ? 8 : dtype == mep::Dtype::kFloat32 ? 4 : 2;
   const size_t work = item == 8 ? 8 : 4;
   const int64_t rows = 1 + random_bits() % 37, ids = 3;
-  Buffer scores(rows * n * item), mask(rows * n), where(rows * n), labels(rows * ids * 4), margin(rows * work);
+  Buffer scores(rows * n * item), mask(rows * n), where(rows * n), labels(rows * ids * 4),
+      margin(rows * work);
   for (int64_t r = 0; r < rows; ++r) {
     fill_row(scores, item, r * n, n, dtype);
     const uint64_t one_in = random_bits() % 2 ? n : 1 + random_bits() % 20;
@@ -74,7 +79,8 @@ bool paths_agree(mep::Dtype dtype, mep::Norm norm, int64_t n, int variant, int64
   std::vector<Buffer> first;
   for (const auto path : paths) {
     std::vector<Buffer> results;
-    for (const size_t size : {size_t(rows), scores.size, rows * 3 * work}) results.emplace_back(size);
+    for (const size_t size : {size_t(rows), scores.size, rows * 3 * work})
+      results.emplace_back(size);
     task.status = results[0].data();
     task.targets = variant & 4 ? nullptr : results[1].data();
     task.levels = results[2].data();
@@ -95,12 +101,13 @@ bool paths_agree(mep::Dtype dtype, mep::Norm norm, int64_t n, int variant, int64
 int main() {
   int passed = 0, failed = 0;
   int64_t moved = 0;
-  for (const int64_t n : {1, 2, 3, 5, 7, 8, 9, 15, 17, 31, 33, 63, 64, 65, 127, 128, 129, 191, 192, 193,
-                          511, 1001, 1025, 4095, 4097, 9001}) {
+  for (const int64_t n : {1,  2,   3,   5,   7,   8,   9,   15,  17,   31,   33,   63,   64,
+                          65, 127, 128, 129, 191, 192, 193, 511, 1001, 1025, 4095, 4097, 9001}) {
     for (int dtype = 0; dtype < 4; ++dtype) {
       for (int variant = 0; variant < 16; ++variant) {
         const bool ok = paths_agree(mep::Dtype(dtype), mep::Norm(variant / 8), n, variant, moved);
-        if (!ok) std::printf("paths differ: width %d, dtype %d, variant %d\n", int(n), dtype, variant);
+        if (!ok)
+          std::printf("paths differ: width %d, dtype %d, variant %d\n", int(n), dtype, variant);
         ++(ok ? passed : failed);
       }
     }

@@ -77,7 +77,8 @@ struct Batch : Extremes<typename T::Work> {
     const VI status = (invalid & int{kInvalid}) | (skipped & int{kSkipped}) | (moved & int{kMoved});
     for (int r = 0; r < size; ++r) task.status[first + r] = uint8_t(status[r]);
     if (task.levels) write_columns(task.levels, {moved ? solved.level : -still, floor, ceiling});
-    if (task.losses) write_columns(task.losses, {moved ? solved.loss : 0, moved ? solved.detail : 0});
+    if (task.losses)
+      write_columns(task.losses, {moved ? solved.loss : 0, moved ? solved.detail : 0});
   }
 
   template <int Count>

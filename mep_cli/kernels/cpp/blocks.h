@@ -17,6 +17,7 @@ struct Blocks {
   using Raw = typename T::Raw;
   static constexpr int kLanes = P::kLanes;
   static constexpr int kVectors = 64 / kLanes;
+  static constexpr int kAhead = 768;  // Bytes.
   static constexpr uint64_t kAll = ~uint64_t{0};
 
   int64_t n, count;
@@ -74,10 +75,17 @@ struct Blocks {
       const int64_t at = row.start(b);
       const uint64_t negatives = row.negative[b];
       has_negative |= negatives;
+      // The processor's own prefetcher stops at each page.
+      MEP_UNROLL for (size_t line = 0; line < sizeof(Raw); ++line) {
+        __builtin_prefetch((const void*)(uintptr_t(scores + at) + kAhead + 64 * line));
+        if (Copy)
+          __builtin_prefetch((const void*)(uintptr_t(targets + at) + kAhead + 64 * line), 1);
+      }
       VF top = -inf;
       if (__builtin_expect(negatives == kAll, 1)) {
         MEP_UNROLL for (int i = 0; i < 64; i += 2 * kLanes) {
-          const VF x = T::load_floats(scores + at + i), y = T::load_floats(scores + at + i + kLanes);
+          const VF x = T::load_floats(scores + at + i),
+                   y = T::load_floats(scores + at + i + kLanes);
           top = i ? max(top, max(x, y)) : max(x, y);
           has_nan |= unordered(x, y);
         }
@@ -115,7 +123,8 @@ struct Blocks {
   }
 
   // Appends the places of the negatives above `threshold` to the `size` that are listed, and
-  // returns the new size. Gives up, at most 64 places late, once that passes `room`.
+  // returns the new size. Gives up, at most 64 places late, once that passes `room`
+  // or is on course to.
   MEP_INLINE int64_t list_above(const Raw* scores, F threshold, int32_t* hits, int32_t* places,
                                 int64_t size, int64_t room) const {
     const Blocks row = *this;
@@ -125,7 +134,9 @@ struct Blocks {
       hits[found] = int32_t(b);
       found += any(row.tops[b] > limit);
     }
+    const int64_t before = size;
     for (int64_t h = 0; h < found && size <= room; ++h) {
+      if (h == 16 && (size - before) * found > 2 * h * room) return room + 1;
       const int64_t at = row.start(hits[h]);
       uint64_t bits = 0;
       MEP_UNROLL for (int i = 0; i < 64; i += kLanes) {
@@ -145,22 +156,26 @@ struct Blocks {
 
   // Lays the whole row out for a solver.
   void spread(const Raw* scores, VF* x, VI* is_negative) const {
-    for (int64_t b = 0; b < count; ++b) {
-      const Raw* from = scores + start(b);
-      const uint64_t marked = positive[b], live = marked | negative[b];
-      MEP_UNROLL for (int i = 0; i < 64; i += kLanes) {
-        const VF value = T::load_floats(from + i);
-        *x++ = live == kAll ? value : P::from_bits(live >> i) ? value : P::floats(-P::kInf);
-        *is_negative++ = P::from_bits(~marked >> i);
+    const Blocks row = *this;
+    for (int64_t b = 0; b < row.count; ++b, x += kVectors, is_negative += kVectors) {
+      const Raw* from = scores + row.start(b);
+      const uint64_t marked = row.positive[b], live = marked | row.negative[b];
+      MEP_UNROLL for (int i = 0; i < kVectors; ++i) x[i] = T::load_floats(from + i * kLanes);
+      MEP_UNROLL for (int i = 0; i < kVectors; ++i) is_negative[i] = P::ints(-1);
+      if (row.negative[b] == kAll) continue;
+      MEP_UNROLL for (int i = 0; i < kVectors; ++i) {
+        x[i] = P::from_bits(live >> i * kLanes) ? x[i] : P::floats(-P::kInf);
+        is_negative[i] = P::from_bits(~marked >> i * kLanes);
       }
     }
   }
 
   void write(const Clamp<T> clamp, const Raw* scores, Raw* targets) const {
-    // Backwards, so that the overlap ends up as the block that marks it wrote it.
-    for (int64_t b = count - 1; b >= 0; --b) {
-      const int64_t at = start(b);
-      const uint64_t positives = positive[b], negatives = negative[b];
+    const Blocks row = *this;
+    // The last block goes first, so that the overlap ends up as the block that marks it wrote it.
+    for (int64_t next = 0, b = row.count - 1; next < row.count; b = next++) {
+      const int64_t at = row.start(b);
+      const uint64_t positives = row.positive[b], negatives = row.negative[b];
       if (negatives == kAll) {
         MEP_UNROLL for (int i = 0; i < 64; i += kLanes) {
           clamp(scores + at + i, targets + at + i, 0, kAll);

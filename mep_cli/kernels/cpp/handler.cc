@@ -5,6 +5,10 @@
 #include <optional>
 #include <string_view>
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 #include "task.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -42,11 +46,16 @@ struct Run {
 
 std::optional<Dtype> dtype_of(ffi::DataType type) {
   switch (type) {
-    case ffi::F16: return Dtype::kFloat16;
-    case ffi::BF16: return Dtype::kBfloat16;
-    case ffi::F32: return Dtype::kFloat32;
-    case ffi::F64: return Dtype::kFloat64;
-    default: return std::nullopt;
+    case ffi::F16:
+      return Dtype::kFloat16;
+    case ffi::BF16:
+      return Dtype::kBfloat16;
+    case ffi::F32:
+      return Dtype::kFloat32;
+    case ffi::F64:
+      return Dtype::kFloat64;
+    default:
+      return std::nullopt;
   }
 }
 
@@ -60,6 +69,18 @@ Operand operand_of(const ffi::AnyBuffer& buffer, int64_t score_rows) {
 
 void* wanted(ffi::Result<ffi::AnyBuffer>& result) {
   return result->element_count() ? result->untyped_data() : nullptr;
+}
+
+// An output this large is mapped afresh for each call, and faulting it in 4 kB at a time would take
+// several times as long as the projection. NumPy gives its large arrays the same advice.
+void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] size_t bytes) {
+#ifdef __linux__
+  constexpr uintptr_t kHugePage = 1 << 21;
+  if (bytes < 16 * kHugePage) return;
+  const uintptr_t first = (uintptr_t(data) + kHugePage - 1) & -kHugePage;
+  madvise(reinterpret_cast<void*>(first), ((uintptr_t(data) + bytes) & -kHugePage) - first,
+          MADV_HUGEPAGE);
+#endif
 }
 
 ffi::Future Project(ffi::ThreadPool pool, ffi::AnyBuffer scores, ffi::AnyBuffer marks,
@@ -93,6 +114,7 @@ ffi::Future Project(ffi::ThreadPool pool, ffi::AnyBuffer scores, ffi::AnyBuffer 
   task.margin = operand_of(margin, rows);
   task.status = status->typed_data<uint8_t>();
   task.targets = wanted(targets);
+  ask_for_huge_pages(task.targets, targets->size_bytes());
   task.levels = wanted(levels);
   task.losses = wanted(losses);
 

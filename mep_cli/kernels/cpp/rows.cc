@@ -22,10 +22,14 @@ __attribute__((noinline)) bool project(const Task& task, int64_t first, int64_t 
 bool MEP_ENTRY(const Task& task, int64_t first, int64_t last) {
   const FlushSubnormals flushing;
   switch (task.dtype) {
-    case Dtype::kFloat16: return project<Float16>(task, first, last);
-    case Dtype::kBfloat16: return project<Bfloat16>(task, first, last);
-    case Dtype::kFloat32: return project<Float32>(task, first, last);
-    case Dtype::kFloat64: return project<Float64>(task, first, last);
+    case Dtype::kFloat16:
+      return project<Float16>(task, first, last);
+    case Dtype::kBfloat16:
+      return project<Bfloat16>(task, first, last);
+    case Dtype::kFloat32:
+      return project<Float32>(task, first, last);
+    case Dtype::kFloat64:
+      return project<Float64>(task, first, last);
   }
   return false;
 }

@@ -33,8 +33,8 @@ struct Entries {
   int64_t size;       // In vectors.
 };
 
-// floor(phi(level) / slope), where slope = phi(level) - phi(level - 1). The sign is exact, and it is
-// zero only at the least level with phi >= 0.
+// floor(phi(level) / slope), where slope = phi(level) - phi(level - 1). The sign is exact, and it
+// is zero only at the least level with phi >= 0.
 template <Layout L, class P>
 MEP_INLINE typename P::VI newton_step(const Entries<P>& entries, typename P::VI level) {
   using VI = typename P::VI;
@@ -170,8 +170,10 @@ typename P::VF solve_l1(const Extremes<P>& rows, const Entries<P> entries) {
   }
   const VI lo = to_key<P>(flush<P>(rows.bound));
   if constexpr (L == kAcross) {
-    if (!any(rows.open & (rows.positives >= 2))) return from_key<P>(select_few<2>(rows, entries, lo));
-    if (!any(rows.open & (rows.positives >= 8))) return from_key<P>(select_few<8>(rows, entries, lo));
+    if (!any(rows.open & (rows.positives >= 2)))
+      return from_key<P>(select_few<2>(rows, entries, lo));
+    if (!any(rows.open & (rows.positives >= 8)))
+      return from_key<P>(select_few<8>(rows, entries, lo));
   }
   return from_key<P>(select_many<L>(rows, entries, lo, add_up_key<P>(rows.highest, rows.margin)));
 }
@@ -250,9 +252,8 @@ template <Layout L, class P>
 MEP_INLINE Solved<P> solve(Norm norm, bool with_loss, const Extremes<P>& rows,
                            const Entries<P>& entries) {
   // The L2 level is strictly above the least positive, even if by less than the grid can show.
-  const auto level = norm == Norm::kL1
-                         ? solve_l1<L>(rows, entries)
-                         : max(solve_l2<L>(rows, entries), next_up<P>(rows.lowest));
+  const auto level = norm == Norm::kL1 ? solve_l1<L>(rows, entries)
+                                       : max(solve_l2<L>(rows, entries), next_up<P>(rows.lowest));
   Solved<P> solved{flush<P>(min(level, add_up<P>(rows.highest, rows.margin)))};
   if (with_loss) (norm == Norm::kL1 ? measure_l1<L, P> : measure_l2<L, P>)(rows, entries, solved);
   return solved;

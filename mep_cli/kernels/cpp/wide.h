@@ -63,9 +63,8 @@ class WideRows {
       batch.finish();
       if (!task_.targets) continue;
       each(batch.open & listed, [&](int r) { patch(batch, r); });
-      each(batch.open & ~listed, [&](int r) {
-        rows_[r].write(Clamp<T>(batch, r), batch.scores(r), batch.targets(r));
-      });
+      each(batch.open & ~listed,
+           [&](int r) { rows_[r].write(Clamp<T>(batch, r), batch.scores(r), batch.targets(r)); });
       each(batch.invalid & (P::lane_numbers() < batch.size), [&](int r) { batch.spoil(r); });
     }
   }
@@ -158,7 +157,7 @@ class WideRows {
   }
 
   static MEP_INLINE Extremes<P> one_row(const Batch<T>& batch, int r) {
-    return {P::floats(batch.lowest[r]), P::floats(batch.highest[r]),  P::floats(batch.margin[r]),
+    return {P::floats(batch.lowest[r]), P::floats(batch.highest[r]), P::floats(batch.margin[r]),
             P::floats(batch.bound[r]),  P::ints(batch.positives[r]), P::ints(-1)};
   }
 
@@ -211,7 +210,8 @@ class WideRows {
     Raw unused;  // Storing somewhere either way avoids a branch that cannot be predicted.
     const int64_t k = batch.positives[r], size = sizes_[r];
     for (int64_t i = 0; i < k; ++i) {
-      store(choose(value[i] < clamp.floor[0], targets + place[i], &unused), Raw(clamp.raw_floor[0]));
+      store(choose(value[i] < clamp.floor[0], targets + place[i], &unused),
+            Raw(clamp.raw_floor[0]));
     }
     for (int64_t i = k; i < size; ++i) {
       store(choose(value[i] > clamp.ceiling[0], targets + place[i], &unused),
