@@ -43,6 +43,12 @@ def squared_error(logits: jax.Array, targets: jax.Array) -> jax.Array:
     return optax.losses.l2_loss(logits, targets).sum(axis=-1)
 
 
+def drifting(logits: jax.Array, y: jax.Array) -> jax.Array:
+    """What not to write: the squared error to targets that were projected in L1."""
+    targets = mep_cli.project(logits, labels=y, margin=MARGIN, norm="l1")
+    return squared_error(logits, jax.lax.stop_gradient(targets))
+
+
 def forward(layers: Layers, images: jax.Array) -> jax.Array:
     for weights, bias in layers[:-1]:
         images = jax.nn.relu(images @ weights + bias)
@@ -106,7 +112,7 @@ def run_seed(
     test = np.float32(images[held_out] / 16), labels[held_out]
 
     accuracies, norms = {}, {}
-    for name, loss in LOSSES.items():
+    for name, loss in (LOSSES | {"squared error to L1 targets": drifting}).items():
         layers, history = train(loss, steps, seed, x, y)
         accuracies[name] = [accuracy(layers, *test, bits) for bits in (None, 4, 3)]
         norms[name] = np.asarray(history)
@@ -153,7 +159,7 @@ def plot(accuracies: dict[str, np.ndarray], norms: dict[str, np.ndarray], path: 
         history = norms[name][0]
         stop = int(np.argmax(history == 0)) or len(history)
         (line,) = right.semilogy(
-            history[:stop], linewidth=1, linestyle="--" if name == "hinge" else "-"
+            history[:stop], linewidth=1, linestyle=":" if name == "hinge" else "-"
         )
         if stop < len(history):
             right.plot(
@@ -187,12 +193,14 @@ def main() -> None:
         for part in zip(*runs, strict=True)
     )
     print(
-        "| Loss | float32 | int4 | int3 | Step of the first zero gradient (median) |\n|---|---|---|---|---|"
+        "| Loss | float32 | int4 | int3 | Step of the first zero gradient (median) "
+        "|\n|---|---|---|---|---|"
     )
-    for name in LOSSES:
+    for name in accuracies:
         print(f"| {name} | {cells(accuracies[name])} | {first_zero(norms[name])} |")
     print(
-        "\n| Teacher | Teacher's accuracy | Student of its logits | Student of the targets |\n|---|---|---|---|"
+        "\n| Teacher | Teacher's accuracy | Student of its logits | Student of the targets "
+        "|\n|---|---|---|---|"
     )
     for name, values in students.items():
         print(f"| {name} | {cells(values)} |")

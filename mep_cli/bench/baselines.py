@@ -1,4 +1,4 @@
-"""The rivals. The two algorithms of https://spaces.ac.cn/archives/11784 are written from its maths."""
+"""The rivals. Those called "post" follow the maths of https://spaces.ac.cn/archives/11784."""
 
 import jax
 import jax.numpy as jnp

@@ -32,7 +32,8 @@ sys.exit(status != 0)
 """
 _REWRITE = """
 import os, sys, pyarrow.parquet as pq
-pq.write_table(pq.read_table(sys.argv[1]), "out", use_dictionary=["label"], write_statistics=["label"])
+table = pq.read_table(sys.argv[1])
+pq.write_table(table, "out", use_dictionary=["label"], write_statistics=["label"])
 os.fsync(os.open("out", os.O_RDONLY))
 """
 _CREATE = """

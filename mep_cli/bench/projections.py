@@ -21,6 +21,7 @@ from mep_cli.rules.rows import Norm
 
 WIDE = [(1000, 1), (50257, 1), (50257, 20)]
 OTHERS = [(10, 1), (100, 5), (1000, 500)]
+_KEY = "as (classes, positives). NumPy does L1."
 
 # The post's L2 is timed on as many rows as make this many pairs, if one row's fit.
 _QUADRATIC_PAIRS = 2**28
@@ -148,7 +149,7 @@ def _by_shape(setup: Setup, shape: Shape, section: str, with_post: bool) -> list
 
 
 def against_rivals(setup: Setup, shape: Shape) -> list[Part]:
-    section = f"{shape.rows:,} rows of normal {shape.dtype} scores, as (classes, positives). NumPy does L1."
+    section = f"{shape.rows:,} rows of normal {shape.dtype} scores, {_KEY}"
     return [_with_x64(_by_shape, setup, shape, section, True)]
 
 
@@ -222,7 +223,7 @@ def _growth(setup: Setup, shape: Shape) -> list[Result]:
 
 def suite(setup: Setup) -> list[Part]:
     shapes = [Shape.of(None, *size) for size in WIDE + OTHERS]
-    section = "4M normal float32 scores, as (classes, positives). NumPy does L1."
+    section = f"4M normal float32 scores, {_KEY}"
     return [
         *(_with_x64(_by_shape, setup, shape, section, False) for shape in shapes),
         *(_with_x64(_by_input_form, setup, shape) for shape in shapes[: len(WIDE)]),

@@ -62,7 +62,9 @@ def _in_torch(
 
 
 def _race(setup: Setup, shape: Shape, framework: str, make: Maker) -> list[Result]:
-    section = f"Loss and gradient, {shape.rows:,} x {shape.classes:,} normal {shape.dtype} logits with label ids"
+    section = (
+        f"Loss and gradient, {shape.rows:,} x {shape.classes:,} {shape.dtype} logits, label ids"
+    )
     if make is _in_torch and (not find_spec("torch") or setup.placement.device.platform != "cpu"):
         return [
             Result(section, framework, "", None, note="timed on a CPU only, with the torch extra")

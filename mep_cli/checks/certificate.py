@@ -49,15 +49,15 @@ def _ulp(size: np.ndarray, shift: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def _shift(lowest: np.ndarray, highest: np.ndarray, margin: float) -> np.ndarray:
-    """The power of two that brings a row near 1, so that float64 neither overflows nor underflows."""
+    """The power of two that brings a row near 1, so that float64 cannot over- or underflow."""
     return -np.frexp(np.maximum(np.maximum(np.abs(lowest), np.abs(highest)), margin))[1]
 
 
 def _has_no_finite_answer(
     row: np.ndarray, positive: np.ndarray, live: np.ndarray, claim: Claim
 ) -> bool:
-    """Whether the floor or the ceiling would overflow the dtype. Such rows are rare, and are decided
-    in fractions, since a margin is lost beside numbers that large even in float64."""
+    """Whether the floor or the ceiling would overflow the dtype. Such rows are rare, and are
+    decided in fractions, since a margin is lost beside such numbers even in float64."""
     precision, top = working_dtype(claim.dtype), ml_dtypes.finfo(claim.dtype).max
     largest, m = Fraction(float(top)), Fraction(float(enforced_margin(claim.margin, precision)))
     x, k = exact(row, precision), int((positive & live).sum())

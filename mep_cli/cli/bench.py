@@ -43,7 +43,8 @@ def bench(
         typer.Option(
             metavar="N",
             min=1,
-            help="With --files: the size of the scores; by default 1,000. About five times that is needed in TMPDIR.",
+            help="With --files: the size of the scores; by default 1,000. About five times that is "
+            "needed in TMPDIR.",
         ),
     ] = None,
     scores: Annotated[
@@ -156,5 +157,6 @@ def _say_results(results: list["Result"]) -> None:
         )
         say("")
     say(
-        "Medians of rivals timed in turn. 'x clamp' is the time over the clamp's, so less is faster."
+        "Medians of rivals timed in turn. 'x clamp' is the time over the clamp's, so less is "
+        "faster."
     )

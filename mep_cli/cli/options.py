@@ -21,7 +21,8 @@ Mask = Annotated[
     str | None,
     typer.Option(
         metavar="SRC",
-        help="1 for the positives, 0 for the negatives. A SRC is written like SCORES; :NAME is in the same file.",
+        help="1 for the positives, 0 for the negatives. A SRC is written like SCORES; :NAME is in "
+        "the same file.",
     ),
 ]
 Labels = Annotated[
@@ -34,7 +35,8 @@ Groups = Annotated[
     str | None,
     typer.Option(
         metavar="SRC",
-        help="An id for each row of a square similarity matrix. Equal ids are positives; the diagonal is ignored.",
+        help="An id for each row of a square similarity matrix. Equal ids are positives; the "
+        "diagonal is ignored.",
     ),
 ]
 ColumnGroups = Annotated[

@@ -42,7 +42,8 @@ def project(
         FormatName | None,
         typer.Option(
             metavar="FORMAT",
-            help="For a pipe or a dataset: npy, npz, safetensors, parquet, arrow (a stream), feather, csv, tsv, txt or jsonl.",
+            help="For a pipe or a dataset: npy, npz, safetensors, parquet, arrow (a stream), "
+            "feather, csv, tsv, txt or jsonl.",
         ),
     ] = None,
     levels: Annotated[
@@ -169,7 +170,8 @@ def _say_summary(report: dict[str, Any], piped: bool, suggest_pipe: bool) -> Non
     read += f" from {report['input']}"
     if "shards" in report:
         parts = [(report["shards_resumed"], "already done"), (report["shards_failed"], "failed")]
-        read += f" ({', '.join([count(report['shards'], 'shard'), *(f'{n:,} {s}' for n, s in parts if n)])})"
+        details = "".join(f", {number:,} {fate}" for number, fate in parts if number)
+        read += f" ({count(report['shards'], 'shard')}{details})"
     fates = [
         (rows - moved - skipped - invalid, "already met it"),
         (skipped, "skipped for want of a positive or a negative"),
@@ -181,8 +183,10 @@ def _say_summary(report: dict[str, Any], piped: bool, suggest_pipe: bool) -> Non
     if report["kernel"]:
         path = f" ({report['vector_path']})" if report["vector_path"] else ""
         wrote = (
-            f"Wrote {report['dtype']} {report['content']} to {'standard output' if piped else report['output']} "
-            f"in {report['seconds']:.1f} s, with the {report['kernel']} kernel{path} on {report['device']}"
+            f"Wrote {report['dtype']} {report['content']} to "
+            f"{'standard output' if piped else report['output']} "
+            f"in {report['seconds']:.1f} s, with the {report['kernel']} kernel{path} on "
+            f"{report['device']}"
         )
     elif report.get("shards_failed") == report.get("shards"):
         wrote = "Wrote nothing"

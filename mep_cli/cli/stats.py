@@ -13,7 +13,17 @@ from mep_cli.cli.printing import count, say, say_table
 if TYPE_CHECKING:
     from mep_cli.jobs.stats import Stats
 
-_QUANTILES = {"min": 0, "1%": 0.01, "5%": 0.05, "25%": 0.25, "median": 0.5, "75%": 0.75, "95%": 0.95, "99%": 0.99, "max": 1}  # fmt: skip
+_QUANTILES = {
+    "min": 0,
+    "1%": 0.01,
+    "5%": 0.05,
+    "25%": 0.25,
+    "median": 0.5,
+    "75%": 0.75,
+    "95%": 0.95,
+    "99%": 0.99,
+    "max": 1,
+}
 _BAR = 44
 
 

@@ -213,7 +213,8 @@ class Encoding:
     def of(cls, field: pa.Field, name: str) -> "Encoding":
         if is_spark_vector(field.type):
             raise MepError(
-                f"{name}: is a Spark VectorUDT. Convert it with pyspark.ml.functions.vector_to_array."
+                f"{name}: is a Spark VectorUDT. Convert it with "
+                "pyspark.ml.functions.vector_to_array."
             )
         inner: list[int | None] = []
         kind = storage_of(field.type)

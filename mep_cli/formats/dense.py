@@ -192,7 +192,8 @@ class ArrayWriter(Writer):
             if (lengths != width).any() or (width is None and axis.count):
                 other = lengths[lengths != width][0] if len(lengths) else 0
                 raise MepError(
-                    f"{self.sink.name}: an array cannot hold ragged lists (lengths {width or 'null'} "
+                    f"{self.sink.name}: an array cannot hold ragged lists (lengths "
+                    f"{width or 'null'} "
                     f"and {other}). Write Parquet, Arrow or JSON Lines instead."
                 )
             if null is not None and width:

@@ -150,7 +150,7 @@ class FileWriter(_IpcWriter):
     """The file format allows a column one dictionary, which may only grow."""
 
     def _storable(self, kind: pa.DataType) -> pa.DataType:
-        """polars cannot read one that grows. Only Feather's and pandas' are whole from the start."""
+        """polars cannot read one that grows. Only Feather's and pandas' start out whole."""
         file = self.layout.source.file
         if file.format == "feather" or not isinstance(file, ArrowTable):
             return kind

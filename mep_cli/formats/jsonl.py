@@ -98,7 +98,8 @@ class JsonLinesFile(TextTable):
             return _members(line)
         except (ValueError, RecursionError) as error:
             raise MepError(
-                f"{self.name}: line {number} is not a whole JSON object ({getattr(error, 'msg', error)}). "
+                f"{self.name}: line {number} is not a whole JSON object "
+                f"({getattr(error, 'msg', error)}). "
                 "Write one object a line."
             ) from None
 

@@ -32,8 +32,21 @@ FORMATS = {
     for f in (
         Format("npy", "npy", "NpyWriter", (".npy",), rb"\x93NUMPY", False, has_names=False),
         Format("npz", "npz", "NpzWriter", (".npz",), rb"PK(\x03\x04|\x05\x06)", False),
-        Format("safetensors", "safetensors", "SafetensorsWriter", (".safetensors",), rb".{6}\0\0\{", False),
-        Format("parquet", "parquet", "ParquetWriter", (".parquet", ".pq", ".parq"), rb"PAR1(?![ -~\t\r\n])"),
+        Format(
+            "safetensors",
+            "safetensors",
+            "SafetensorsWriter",
+            (".safetensors",),
+            rb".{6}\0\0\{",
+            False,
+        ),
+        Format(
+            "parquet",
+            "parquet",
+            "ParquetWriter",
+            (".parquet", ".pq", ".parq"),
+            rb"PAR1(?![ -~\t\r\n])",
+        ),
         Format("arrow", "ipc", "StreamWriter", (".arrows",), rb"\xff{4}"),
         Format("feather", "ipc", "FileWriter", (".feather", ".arrow", ".ipc"), rb"ARROW1\0\0"),
         Format("csv", "delimited", "CsvWriter", (".csv",), is_text=True),
@@ -41,7 +54,7 @@ FORMATS = {
         Format("txt", "delimited", "SpacedWriter", (".txt",), is_text=True),
         Format("jsonl", "jsonl", "JsonLinesWriter", (".jsonl", ".ndjson"), is_text=True),
     )
-}  # fmt: skip
+}
 
 PICKLE_ADVICE = (
     "is a pickle or a torch.save file, which mep never loads, since that can run code. "
@@ -49,11 +62,14 @@ PICKLE_ADVICE = (
 )
 _REFUSED = (
     (rb"\x80[\x02-\x05]", PICKLE_ADVICE),
-    (rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ", "is compressed. Unpack it, or pipe it in, as with <(zcat FILE)."),
+    (
+        rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ",
+        "is compressed. Unpack it, or pipe it in, as with <(zcat FILE).",
+    ),
     (rb"\x89HDF", "is HDF5, which mep does not read. Save the array as .npy or Parquet."),
     (rb"FEA1\0", "is Feather version 1. Save it again with a current pyarrow."),
     (rb"\Z", "is empty. Check the command that wrote it."),
-)  # fmt: skip
+)
 
 
 def _module(name: str) -> object:

@@ -1,4 +1,4 @@
-"""Bytes from a file, a pipe or an archive's member, read without seeking unless that is possible."""
+"""Bytes from a file, a pipe or an archive's member, read without the need to seek."""
 
 import io
 import os

@@ -88,8 +88,8 @@ class Table(File):
             ]
             if not found:
                 raise MepError(
-                    f"{self.name}: has no column {part!r}. Use one of:  {self.arguments(self.names)}"
-                    + self.count_hint * (not self.has_header)
+                    f"{self.name}: has no column {part!r}. Use one of:  "
+                    f"{self.arguments(self.names)}" + self.count_hint * (not self.has_header)
                 )
             columns += found
         if len(set(columns)) < len(columns):

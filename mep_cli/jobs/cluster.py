@@ -72,7 +72,8 @@ def run_on(
     for done, future in enumerate(as_completed(futures, loop=client.loop), 1):
         if future.cancelled():
             raise MepError(
-                "the Dask scheduler dropped the job. Check its log, and that mep is installed on it "
+                "the Dask scheduler dropped the job. Check its log, and that mep is installed on "
+                "it "
                 "and on the workers; then run again with --resume."
             )
         yield attempt(names[future.key], future.result)

@@ -109,8 +109,10 @@ def _check_pairs(first: Source, ours: Sequence[str], other: Source, theirs: Sequ
         if key not in others
     ]
     raise MepError(
-        f"{first.path} has {len(ours)} files and {other.path} has {len(theirs)}, and they do not pair "
-        f"up{''.join(f': {name} has no partner' for name in lonely[:1])}. A shard is missing; add it, "
+        f"{first.path} has {len(ours)} files and {other.path} has {len(theirs)}, and they do not "
+        "pair "
+        f"up{''.join(f': {name} has no partner' for name in lonely[:1])}. A shard is missing; add "
+        "it, "
         "or narrow both with globs."
     )
 

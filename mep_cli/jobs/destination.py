@@ -77,7 +77,8 @@ def resolve(destination: Destination, file: File, tag: str) -> tuple[str, Format
         format_ = _format_of_file(path, source, own)
     if destination.added_name and not format_.has_names:
         raise MepError(
-            f"{path}: a {format_.name} file has no names, so it cannot take ':{destination.added_name}'. "
+            f"{path}: a {format_.name} file has no names, so it cannot take "
+            f"':{destination.added_name}'. "
             "Leave that out, or write another format."
         )
     return path, format_

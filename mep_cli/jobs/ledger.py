@@ -68,7 +68,7 @@ class Ledger:
     def record(
         self, shard: str, recipe: str, written: os.stat_result, counts: Sequence[int]
     ) -> None:
-        """`written` is the file as we wrote it, so one that has replaced it since will not match."""
+        """`written` is the file as we wrote it, so one that replaces it will not match."""
         folder = self.record_of(shard)
         name = "-".join([digest(recipe, identity(written)), *map(str, counts)])
         with writing(folder):

@@ -103,7 +103,8 @@ class Opened:
                 target_dtype(array.dtype, array.name)
                 if not marks.shapes_agree(array.shape, shape):
                     raise MepError(
-                        f"{array.name}: shape {show_shape(array.shape)} is not that of the targets, "
+                        f"{array.name}: shape {show_shape(array.shape)} is not that of the "
+                        "targets, "
                         f"{show_shape(shape)}. Give the scores that they were projected from."
                     )
 

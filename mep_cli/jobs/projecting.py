@@ -61,7 +61,8 @@ class ChunkProjector:
             index = int(invalid.argmax())
             row = piece.row(index)
             raise MepError(
-                f"{self.name}: row {chunk.first_row + row}{_why_invalid(chunk, piece, index, row)}. "
+                f"{self.name}: row "
+                f"{chunk.first_row + row}{_why_invalid(chunk, piece, index, row)}. "
                 f"Mend it, or copy such rows unchanged with {self.keep_flag}."
             )
         values = result.values.copy()

@@ -74,7 +74,7 @@ def _partitioned(solver: Solver, rows: Rows) -> Solution:
 
 
 def over_auto_axes(solver: Solver, rows: Rows) -> Solution:
-    """Tell the compiler that an opaque `solver` works row by row; it would gather them otherwise."""
+    """Tell the compiler that an opaque `solver` works row by row; else it gathers them."""
     mesh = jax.sharding.get_abstract_mesh()
     if len(jax.devices("cpu")) == 1 or rows.scores.ndim == 1 or mesh.manual_axes:
         return solver(rows)

@@ -32,9 +32,9 @@ class Solution(NamedTuple):
     # (..., 3) in the working precision: the level before it is rounded to the scores' dtype, the
     # floor and the ceiling. They are -inf, -inf and +inf if nothing moves, and NaN if invalid.
     levels: jax.Array | None
-    # (..., 2), likewise: the loss, and a detail for its gradient. In L2 that is what the exact level
-    # exceeds the rounded one by; in L1, how much of a place among the k largest u each entry at the
-    # level has. Both are 0 if nothing moves. Their last bits may differ between kernels.
+    # (..., 2), likewise: the loss, and a detail for its gradient. In L2 that is what the exact
+    # level exceeds the rounded one by; in L1, how much of a place among the k largest u each entry
+    # at the level has. Both are 0 if nothing moves. Their last bits may differ between kernels.
     losses: jax.Array | None
 
 

@@ -19,7 +19,8 @@ def test_the_default_table(mep):
 
 def test_the_quadratic_rival_says_when_it_does_not_fit(mep):
     results = mep(
-        "bench --rows 1 --classes 50257 --norm l2 --kernel native --dtype bfloat16 --repeats 1 --json"
+        "bench --rows 1 --classes 50257 --norm l2 --kernel native --dtype bfloat16 --repeats 1 "
+        "--json"
     ).json["results"]
     assert results[0]["ratios"]["clamp"] > 0 and "does not fit" in results[-1]["note"]
 
@@ -29,7 +30,8 @@ def test_the_suite_own_scores_and_files(mep, sample, monkeypatch):
         monkeypatch.setattr(module, "ENTRIES", 3000)
     monkeypatch.setattr(projections, "WIDE", [(1000, 1)])
     monkeypatch.setattr(projections, "OTHERS", [(10, 1)])
-    command = "bench --suite --files --megabytes 1 --scores s.npy --labels y.npy --norm l1 --kernel native --repeats 1"
+    command = "bench --suite --files --megabytes 1 --scores s.npy --labels y.npy"
+    command += " --norm l1 --kernel native --repeats 1"
     names = {result["name"] for result in mep(f"{command} --json").json["results"]}
     assert {
         "L1 all equal",

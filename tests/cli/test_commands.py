@@ -226,7 +226,8 @@ def test_shell_completion(mep):
 )
 def test_slow_imports_are_left_out(command, absent, sample):
     np.savetxt("s.txt", sample.scores)
-    script = f"import sys; from mep_cli.cli.main import run; assert run({command.split()}) < 2; print(*sys.modules)"
+    script = "import sys; from mep_cli.cli.main import run\n"
+    script += f"assert run({command.split()}) < 2; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     ).stdout

@@ -196,7 +196,8 @@ def test_limits_are_refused_at_once_under_caps(producer, words, sample):
 import sys, time, numpy as np
 out = sys.stdout.buffer
 def write(shape):
-    np.lib.format.write_array_header_1_0(out, {{"descr": "<f4", "fortran_order": False, "shape": shape}})
+    header = {{"descr": "<f4", "fortran_order": False, "shape": shape}}
+    np.lib.format.write_array_header_1_0(out, header)
 {producer}
 out.flush()
 time.sleep(600)

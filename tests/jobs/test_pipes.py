@@ -37,7 +37,8 @@ def succeeds(script):
 def test_through_a_pipe(given, sent, sample):
     WRITERS[given](f"in.{given}", sample.scores)
     succeeds(
-        f"cat in.{given} | mep project - {REST} | tee out | mep verify - --scores <(cat in.{given}) {REST}"
+        f"cat in.{given} | mep project - {REST} | tee out | mep verify - --scores <(cat "
+        f"in.{given}) {REST}"
     )
     assert_same_bits(READERS[sent]("out"), sample.targets)
 

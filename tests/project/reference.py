@@ -20,7 +20,8 @@ def _row(parameter, annotation):
     )
     needed = " Required." if flags and parameter.required else ""
     default = f" By default `{parameter.default}`." if parameter.default else ""
-    return f"| `{f'{flags} {value}'.strip()}` | {parameter.help.replace('_', chr(92) + '_')}{needed}{default} |"
+    usage = f"{flags} {value}".strip()
+    return f"| `{usage}` | {parameter.help}{needed}{default} |"
 
 
 def reference():

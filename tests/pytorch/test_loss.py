@@ -22,7 +22,8 @@ def test_docstring_examples():
 
 
 def test_does_not_import_jax(tmp_path):
-    script = "import sys, torch, mep_cli.torch as t; t.loss(torch.ones(2), labels=0, margin=1); sys.exit('jax' in sys.modules)"
+    script = "import sys, torch, mep_cli.torch as t; t.loss(torch.ones(2), labels=0, margin=1)"
+    script += "; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
 
 
