@@ -33,15 +33,20 @@ struct Batch : Extremes<typename T::Work> {
   using Raw = typename T::Raw;
 
   const Task& task;
-  const int64_t first;
-  const int size;
+  int64_t first = 0;
+  int size = 0;
   VI has_negative{}, has_nan{}, bad_label{};  // Masks, which the caller fills before `judge`.
   VI invalid{}, skipped{};
   Solved<P> solved{};
   VF floor{}, ceiling{};
 
-  MEP_INLINE Batch(const Task& task, int64_t first, int size)
-      : Extremes<P>{}, task(task), first(first), size(size) {
+  explicit Batch(const Task& task) : Extremes<P>{}, task(task) {}
+
+  // One batch serves a whole share, since clearing it would cost a tenth of a narrow row's time.
+  MEP_INLINE void move_to(int64_t first_row, int64_t rows) {
+    first = first_row;
+    size = int(rows);
+    bad_label = VI{};
     this->margin = P::floats(load<F>(task.margin.data));
     if (task.margin.rows == 1) return;
     for (int r = 0; r < size; ++r) this->margin[r] = load<F>(row_of<F>(task.margin, first + r));

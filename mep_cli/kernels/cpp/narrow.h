@@ -19,8 +19,8 @@ class NarrowRows {
   NarrowRows(const Task& task, int64_t last) : task_(task), n_(int(task.classes)), last_(last) {}
 
   void project(int64_t first) {
-    for (; first < last_; first += kLanes) {
-      Batch<T> batch(task_, first, int(min<int64_t>(kLanes, last_ - first)));
+    for (Batch<T> batch(task_); first < last_; first += kLanes) {
+      batch.move_to(first, min<int64_t>(kLanes, last_ - first));
       // Whole vectors run over the end of a row into the next ones. At the end of our share that
       // would touch memory that is not ours, so there they go through a padded copy.
       const bool at_end = (last_ - first - kLanes) * n_ < kLanes;
@@ -129,7 +129,7 @@ class NarrowRows {
     }
   }
 
-  const Task& task_;
+  const Task task_;  // A copy, which the compiler need not reload after each store.
   const int n_;
   const int64_t last_;
   uint64_t positive_bits_[kWords][kLanes] = {}, negative_bits_[kWords][kLanes] = {};

@@ -254,7 +254,9 @@ MEP_INLINE Solved<P> solve(Norm norm, bool with_loss, const Extremes<P>& rows,
   // The L2 level is strictly above the least positive, even if by less than the grid can show.
   const auto level = norm == Norm::kL1 ? solve_l1<L>(rows, entries)
                                        : max(solve_l2<L>(rows, entries), next_up<P>(rows.lowest));
-  Solved<P> solved{flush<P>(min(level, add_up<P>(rows.highest, rows.margin)))};
+  Solved<P> solved;
+  solved.level = flush<P>(min(level, add_up<P>(rows.highest, rows.margin)));
+  solved.loss = solved.detail = typename P::VF{};
   if (with_loss) (norm == Norm::kL1 ? measure_l1<L, P> : measure_l2<L, P>)(rows, entries, solved);
   return solved;
 }

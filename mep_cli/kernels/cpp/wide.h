@@ -42,8 +42,8 @@ class WideRows {
   bool has_memory() const { return memory_ != nullptr; }
 
   void project(int64_t first) {
-    for (; first < last_; first += batch_size_) {
-      Batch<T> batch(task_, first, int(min<int64_t>(batch_size_, last_ - first)));
+    for (Batch<T> batch(task_); first < last_; first += batch_size_) {
+      batch.move_to(first, min<int64_t>(batch_size_, last_ - first));
       for (int r = 0; r < batch.size; ++r) {
         batch.bad_label[r] = rows_[r].mark(task_, first + r) ? 0 : -1;
         if (task_.targets) {
