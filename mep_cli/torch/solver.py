@@ -9,7 +9,7 @@ from mep_cli.rules.rows import Norm
 from mep_cli.torch.arguments import Rows
 
 _FIRST_CANDIDATES = 32
-_BLOCK = 64
+_BLOCK = 16
 
 
 @dataclass(frozen=True)
