@@ -66,6 +66,9 @@ struct Blocks {
     const Blocks row = *this;  // A local copy cannot alias the stores, so it stays in registers.
     const Raw* scores = batch.scores(r);
     Raw* targets = Copy ? batch.targets(r) : nullptr;
+    const Operand& mask = batch.task.mask;
+    const uintptr_t next_mask =
+        mask.data ? uintptr_t(row_of<uint8_t>(mask, batch.first + r)) + row.n : uintptr_t(scores);
     const VF inf = P::floats(P::kInf);
     VF lowest = inf, highest = -inf;
     VI has_nan{};
@@ -81,6 +84,7 @@ struct Blocks {
         if (Copy)
           __builtin_prefetch((const void*)(uintptr_t(targets + at) + kAhead + 64 * line), 1);
       }
+      __builtin_prefetch((const void*)(next_mask + at));
       VF top = -inf;
       if (__builtin_expect(negatives == kAll, 1)) {
         MEP_UNROLL for (int i = 0; i < 64; i += 2 * kLanes) {

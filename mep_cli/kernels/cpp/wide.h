@@ -114,6 +114,15 @@ class WideRows {
     for (int64_t i = first; i < last; ++i) to[i] = T::load_one(scores + from[i]);
   }
 
+  // Memory is idle while the lists are solved, so start on the next batch.
+  MEP_INLINE void warm_next(const Batch<T>& batch, int r, int half) const {
+    constexpr int kLines = 16;
+    const auto from = uintptr_t(batch.scores(r)) + batch.size * task_.classes * sizeof(Raw);
+    MEP_UNROLL for (int line = 0; line < kLines; ++line) {
+      __builtin_prefetch((const void*)(from + 64 * (half * kLines + line)), 0, 2);
+    }
+  }
+
   // Leaving negatives out can only lower the level, so any few of them give a bound.
   MEP_INLINE void raise_bounds(Batch<T>& batch, VI listed) {
     each(listed, [&](int r) {
@@ -128,6 +137,7 @@ class WideRows {
         store(values(r) + k + g * kLanes, top);
       }
       sizes_[r] = typename P::I(k + groups * kLanes);
+      warm_next(batch, r, 0);
     });
     batch.bound = listed ? solve_lists(batch, listed, false).level : batch.bound;
   }
@@ -148,6 +158,7 @@ class WideRows {
       const int64_t size =
           rows_[r].list_above(batch.scores(r), threshold[r], hits_, places(r), k, room_);
       sizes_[r] = typename P::I(size);
+      warm_next(batch, r, 1);
       if (size > room_) {
         listed[r] = 0;
       } else {
