@@ -16,6 +16,8 @@ _VALUES = {"int", "float", "bool", "list"}
 # So many records, and so many cells at each end of them, decide.
 _RECORDS = 64
 _CELLS = 64
+_OPENS_LIST = re.compile(r"\[\s*[-+.0-9eE]+\s*$")
+_CLOSES_LIST = re.compile(r"\s*[-+.0-9eE]+\s*\]")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
@@ -202,6 +204,17 @@ class _Sample:
             "pandas' column names. Add --header or --no-header."
         )
 
+    def check_no_list_is_split(self, first: int) -> None:
+        """Its inner values would pass for columns, and its first and last for words."""
+        for record in self.found[first : first + 1]:
+            if any(map(_OPENS_LIST.search, record.cells)) and any(
+                map(_CLOSES_LIST.match, record.cells)
+            ):
+                raise MepError(
+                    f"{self.name}: line {record.start + 1} has a list without quotes around it. "
+                    "Quote it or, if this is JSON Lines, remove the lines above the first row."
+                )
+
     def decimal(self, first: int) -> Decimal:
         rows = [record.cells for record in self.found[first:] if len(record.cells) == self.width]
         cells = [r[i] for r in rows for i in self.numeric if cell_kind(r[i]) == "float"]
@@ -228,6 +241,7 @@ def sniff(name: str, lines: list[str], options: TextOptions) -> Dialect:
             names, comment, first = cells, False, first + 1
         elif stands_out and options.header is None:
             doubtful = names is None or _counts_from_zero(cells)
+    sample.check_no_list_is_split(first)
     return Dialect(
         delimiter=sample.delimiter,
         decimal=sample.decimal(first),
