@@ -104,8 +104,8 @@ class Opened:
                 if not marks.shapes_agree(array.shape, shape):
                     raise MepError(
                         f"{array.name}: shape {show_shape(array.shape)} is not that of the "
-                        "targets, "
-                        f"{show_shape(shape)}. Give the scores that they were projected from."
+                        f"targets, {show_shape(shape)}. Give the scores that they were projected "
+                        "from."
                     )
 
     def flatten(self) -> None:

@@ -82,16 +82,14 @@ class DatasetSummary:
             self.total.notes += [
                 note.replace(result.input, self.total.input) for note in result.notes
             ]
-            self.resumed += result.kernel is None
-            for key in (
-                ("classes", "dtype", "format", "kernel", "vector_path", "device")
-                if result.kernel
-                else ()
-            ):
+            if result.kernel is None:
+                self.resumed += 1
+                continue
+            for key in ("classes", "dtype", "format", "kernel", "vector_path", "device"):
                 ours, theirs = getattr(self.total, key), getattr(result, key)
                 mixed = None if key == "classes" else "mixed"
                 setattr(self.total, key, theirs if not ran or ours == theirs else mixed)
-            ran |= result.kernel is not None
+            ran = True
 
 
 def parse_share(text: str) -> slice:
@@ -101,8 +99,7 @@ def parse_share(text: str) -> slice:
     return slice(int(match[1]), None, int(match[2]))
 
 
-def _check_outputs(inputs: Inputs, shards: list[Shard], job: Job) -> None:
-    names = [job.output_name(shard) for shard in shards]
+def _check_outputs(inputs: Inputs, shards: list[Shard], names: list[str], job: Job) -> None:
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise MepError(
@@ -131,10 +128,11 @@ def project_dataset(
     if job.folder in ("", "-") or os.path.isfile(job.folder):
         raise MepError(f"{inputs.first.path}: is a dataset. Name a folder for its results with -o.")
     shards = list_shards(inputs)
-    _check_outputs(inputs, shards, job)
+    names = [job.output_name(shard) for shard in shards]
+    _check_outputs(inputs, shards, names, job)
     mine = shards[share]
     summary = DatasetSummary(Summary(inputs.first.path, job.folder), len(mine))
-    ledger, names = Ledger(job.folder), [job.output_name(shard) for shard in shards]
+    ledger = Ledger(job.folder)
     if scheduler is None:
         from mep_cli.core.devices import place
 
