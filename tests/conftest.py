@@ -1,14 +1,46 @@
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.cases import digits_like, expected
+from support.cases import digits_like, expected, on_cpu
+from support.processes import piped_in, standing_in
 
 _ROOT = Path(__file__).resolve().parent.parent
 os.environ.pop("FORCE_COLOR", None)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="Where JAX and PyTorch run, as in gpu:1.")
+    parser.addoption("--slow", action="store_true", help="Also run the tests marked slow.")
+
+
+def pytest_configure(config):
+    if config.getoption("--device") == "cpu":
+        os.environ["JAX_PLATFORMS"] = "cpu"  # For the commands that tests start, too.
+        return
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs room too.
+    import jax
+
+    platform, _, index = config.getoption("--device").partition(":")
+    jax.config.update("jax_default_device", jax.devices(platform)[int(index or 0)])
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.fixture(params=["native", "portable"])
+def kernel(request):
+    """Each kernel's name. The native one runs on the CPU, whatever --device says."""
+    with on_cpu() if request.param == "native" else nullcontext():
+        yield request.param
 
 
 @dataclass
@@ -37,6 +69,26 @@ def mep(tmp_path, monkeypatch, capfd):
         )
         assert status is None or outcome.status == status, outcome
         return outcome
+
+    return call
+
+
+@pytest.fixture
+def piped(mep):
+    """Like `mep`, with real pipes for standard input and output. Returns what came out."""
+
+    def call(command, data=b"", status=0):
+        reader, writer = os.pipe()
+        with ThreadPoolExecutor(1) as pool, open(reader, "rb") as output:
+            written = pool.submit(output.read)
+            with (
+                open(writer, "wb"),
+                piped_in(data) as source,
+                standing_in(source, 0),
+                standing_in(writer, 1),
+            ):
+                mep(command, status)
+            return written.result()
 
     return call
 

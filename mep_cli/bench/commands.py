@@ -5,9 +5,7 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +15,7 @@ import numpy as np
 from mep_cli.bench.timing import Part, Result, Setup
 from mep_cli.bench.workloads import MARGIN, Shape, labels_of, normal, random_mask
 from mep_cli.rules.errors import MepError
+from mep_cli.storage.scratch import scratch_folder
 
 _SECTION = "Whole commands, on float32 rows of 1,000 classes with one positive"
 _CLASSES = 1000
@@ -45,27 +44,11 @@ for i in range(int(sys.argv[1])):
         os.fsync(file.fileno())
 """
 
-_folders: set[str] = set()
-
-
-def abandon_all() -> None:
-    """Remove the scratch files. Safe in a signal handler."""
-    for folder in list(_folders):
-        shutil.rmtree(folder, ignore_errors=True)
-
 
 @dataclass(frozen=True)
 class _Cost:
     seconds: float
     megabytes: float
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="mep-bench-") as folder:
-        _folders.add(folder)
-        yield Path(folder)
-    _folders.discard(folder)
 
 
 def _run(folder: Path, command: list[str]) -> _Cost:
@@ -93,9 +76,10 @@ def _race(setup: Setup, folder: Path, commands: Mapping[str, list[str]]) -> dict
 
 
 def _mep(setup: Setup, command: str, *arguments: str) -> list[str]:
-    placed = ["--device", setup.device, "--kernel", setup.asked_kernel] * (command == "project")
-    shared = ["--margin", str(MARGIN), "--norm", setup.norms[0], "-q"]
-    return [sys.executable, "-m", "mep_cli", command, *arguments, *placed, *shared]
+    options = ["--margin", str(MARGIN), "--norm", setup.norms[0], "-q"]
+    if command == "project":
+        options += ["--device", setup.device, "--kernel", setup.asked_kernel]
+    return [sys.executable, "-m", "mep_cli", command, *arguments, *options]
 
 
 def _python(code: str, *arguments: str) -> list[str]:
@@ -123,10 +107,9 @@ def _results(
             work,
             name,
             cost.seconds,
-            None,
-            {"rival": ratios[name][0]} if name in ratios else {},
-            cost.megabytes,
-            ratios[name][1] if name in ratios else "",
+            ratios={"rival": ratios[name][0]} if name in ratios else {},
+            peak_megabytes=cost.megabytes,
+            note=ratios[name][1] if name in ratios else "",
         )
         for name, cost in costs.items()
     ]
@@ -240,7 +223,7 @@ def _shards(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
 def _in_scratch(
     part: Callable[[Setup, Path, int], list[Result]], setup: Setup, megabytes: int
 ) -> list[Result]:
-    with _scratch() as folder:
+    with scratch_folder("mep-bench-") as folder:
         return part(setup, folder, megabytes)
 
 

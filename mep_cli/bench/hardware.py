@@ -1,6 +1,5 @@
 """What a benchmark ran on."""
 
-import os
 import platform
 import re
 from contextlib import suppress
@@ -10,7 +9,8 @@ import jax
 import numpy as np
 
 from mep_cli import __version__
-from mep_cli.core.devices import Placement
+from mep_cli.jobs.solving.devices import Placement
+from mep_cli.kernels.native.c_call import usable_cores
 
 
 def _processor() -> str:
@@ -21,10 +21,9 @@ def _processor() -> str:
 
 
 def describe(placement: Placement) -> dict[str, str | int | None]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return {
         "processor": _processor(),
-        "cores": cores,
+        "cores": usable_cores(),
         "device": placement.device.device_kind,
         "vector_path": placement.vector_path or None,
         "mep": __version__,

@@ -12,12 +12,13 @@ from mep_cli.bench import baselines
 from mep_cli.bench.checking import check
 from mep_cli.bench.timing import Part, Result, Setup, medians
 from mep_cli.bench.workloads import ENTRIES, HARD, MARGIN, Shape, labels_of, normal, random_mask
-from mep_cli.core.devices import KernelName
 from mep_cli.core.projection import gap, project
+from mep_cli.kernels.signature import KernelName
 from mep_cli.rules import marks
 from mep_cli.rules.dtypes import FLOATS, target_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.rows import Norm
+from mep_cli.rules.spelling import Spelling
 
 WIDE = [(1000, 1), (50257, 1), (50257, 20)]
 OTHERS = [(10, 1), (100, 5), (1000, 500)]
@@ -54,14 +55,15 @@ def _ours(
     scores: np.ndarray,
     mask: np.ndarray,
     norm: Norm,
-    *compare_to: str,
+    *,
+    against: tuple[str, ...],
     kernel: KernelName | None = None,
     as_labels: bool = False,
 ) -> _Rival:
     function = _jitted(norm, kernel or setup.placement.kernel, "labels" if as_labels else "mask")
     call = _on_device(setup, function, scores, labels_of(mask) if as_labels else mask)
     check(name, np.asarray(call()), scores, mask, norm, ours=True)
-    return _Rival(name, call, scores.size, compare_to)
+    return _Rival(name, call, scores.size, against)
 
 
 def _peers(setup: Setup, scores: np.ndarray, mask: np.ndarray, positives: int) -> list[_Rival]:
@@ -87,8 +89,8 @@ def _race(
             work,
             rival.name,
             seconds[rival.name],
-            rival.entries,
-            {
+            entries=rival.entries,
+            ratios={
                 (shown or {}).get(other, other): each[rival.name] / each[other]
                 for other in rival.compare_to
             },
@@ -131,7 +133,13 @@ def _by_shape(setup: Setup, shape: Shape, section: str, with_post: bool) -> list
     scores, mask = _data(shape)
     rivals = [
         _ours(
-            setup, f"{kernel} {norm.upper()}", scores, mask, norm, "clamp", "NumPy", kernel=kernel
+            setup,
+            f"{kernel} {norm.upper()}",
+            scores,
+            mask,
+            norm,
+            against=("clamp", "NumPy"),
+            kernel=kernel,
         )
         for kernel in setup.kernels
         for norm in setup.norms
@@ -157,16 +165,16 @@ def _variants(
     setup: Setup,
     section: str,
     work: str,
+    *,
     usual: str,
+    data: tuple[np.ndarray, np.ndarray],
     variants: Callable[[Norm, str], Iterator[_Rival]],
-    scores: np.ndarray,
-    mask: np.ndarray,
 ) -> list[Result]:
-    """Each norm on the `usual` input, and on variants of it."""
+    """Each norm on the scores and the mask of `data`, which are called `usual`, and on variants."""
     rivals, shown = [], {}
     for norm in setup.norms:
         base = f"{norm.upper()} {usual}"
-        rivals += [_ours(setup, base, scores, mask, norm, base), *variants(norm, base)]
+        rivals += [_ours(setup, base, *data, norm, against=(base,)), *variants(norm, base)]
         shown[base] = usual
     return _race(setup, section, work, rivals, shown)
 
@@ -175,14 +183,26 @@ def _by_input_form(setup: Setup, shape: Shape) -> list[Result]:
     scores, mask = _data(shape)
 
     def variants(norm: Norm, base: str) -> Iterator[_Rival]:
-        yield _ours(setup, f"{norm.upper()} label ids", scores, mask, norm, base, as_labels=True)
+        yield _ours(
+            setup, f"{norm.upper()} label ids", scores, mask, norm, against=(base,), as_labels=True
+        )
         for dtype in ("float16", "bfloat16", "float64"):
             yield _ours(
-                setup, f"{norm.upper()} {dtype}", scores.astype(FLOATS[dtype]), mask, norm, base
+                setup,
+                f"{norm.upper()} {dtype}",
+                scores.astype(FLOATS[dtype]),
+                mask,
+                norm,
+                against=(base,),
             )
 
     return _variants(
-        setup, "Label ids and other dtypes", str(shape), "float32", variants, scores, mask
+        setup,
+        "Label ids and other dtypes",
+        str(shape),
+        usual="float32",
+        data=(scores, mask),
+        variants=variants,
     )
 
 
@@ -199,10 +219,11 @@ def _by_scores(
 
     def variants(norm: Norm, base: str) -> Iterator[_Rival]:
         return (
-            _ours(setup, f"{norm.upper()} {name}", x, mask, norm, base) for name, x in made.items()
+            _ours(setup, f"{norm.upper()} {name}", x, mask, norm, against=(base,))
+            for name, x in made.items()
         )
 
-    return _variants(setup, section, work, "normal", variants, scores, mask)
+    return _variants(setup, section, work, usual="normal", data=(scores, mask), variants=variants)
 
 
 def _hard(setup: Setup, shape: Shape) -> list[Result]:
@@ -218,7 +239,9 @@ def _growth(setup: Setup, shape: Shape) -> list[Result]:
         call = _on_device(setup, _jitted(norm, setup.placement.kernel, "mask"), *large)
         yield _Rival(f"{norm.upper()} 120M entries", call, large[0].size, (base,))
 
-    return _variants(setup, "Ten times the rows", str(shape), "12M entries", variants, *small)
+    return _variants(
+        setup, "Ten times the rows", str(shape), usual="12M entries", data=small, variants=variants
+    )
 
 
 def suite(setup: Setup) -> list[Part]:
@@ -245,14 +268,14 @@ def own_scores(
     """The user's rows, cut or repeated to 4M entries."""
     if (mask_path is None) == (labels_path is None):
         raise MepError("name the positives with either --mask or --labels.")
-    scores, terms = _load(path), marks.Terms(mask_path or labels_path or "", "--mask", "--labels")
+    scores, terms = _load(path), marks.Terms(mask_path or labels_path or "", Spelling.FLAGS)
     given = _load(terms.name)
     if scores.ndim != 2 or not scores.size:
         raise MepError(f"{path}: has shape {scores.shape}. Give a matrix.")
     n = scores.shape[1]
     rows = np.arange(max(1, ENTRIES // n)) % len(scores)
     if mask_path:
-        marks.is_one_row_for_all(given.shape, scores.shape, terms, may_share=False)
+        marks.is_one_row_for_all(given.shape, scores.shape, terms, may_be_common=False)
         mask = marks.as_mask(given[rows], terms, marks.place_in((len(rows), n)))
     else:
         marks.has_label_axis(given.shape, scores.shape, terms)

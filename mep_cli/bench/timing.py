@@ -5,9 +5,10 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
-from mep_cli.core.devices import KernelName, Placement, place
+from mep_cli.jobs.solving.devices import Placement, place
+from mep_cli.kernels.signature import KernelName
 from mep_cli.rules.rows import Norm
 
 
@@ -17,6 +18,7 @@ class Result:
     work: str
     name: str
     seconds: float | None  # None if it did not run; the note says why.
+    _: KW_ONLY
     entries: int | None = None
     ratios: dict[str, float] = field(default_factory=dict)  # Its time over each rival's.
     peak_megabytes: float | None = None

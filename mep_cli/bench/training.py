@@ -82,7 +82,14 @@ def _race(setup: Setup, shape: Shape, framework: str, make: Maker) -> list[Resul
                 )
         seconds = medians(calls | {_RIVAL: make(setup, scores, labels, None)}, setup.repeats)
     return [
-        Result(section, framework, name, taken, scores.size, {_RIVAL: taken / seconds[_RIVAL]})
+        Result(
+            section,
+            framework,
+            name,
+            taken,
+            entries=scores.size,
+            ratios={_RIVAL: taken / seconds[_RIVAL]},
+        )
         for name, taken in seconds.items()
     ]
 

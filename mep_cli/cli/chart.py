@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mep_cli.jobs.output import FileOutput, StreamOutput, check_not_an_input, is_stream
-from mep_cli.jobs.sources import Inputs
+from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.rules.errors import MepError
+from mep_cli.storage.output import open_output
+from mep_cli.storage.paths import check_not_an_input
 
 if TYPE_CHECKING:
     from mep_cli.jobs.stats import Stats
@@ -55,9 +56,8 @@ def _draw(found: "Stats", report: dict[str, Any], kind: str) -> bytes:
             )
             left.legend(frameon=False)
         outside = int(counts[~shown].sum())
-        left.set_title(
-            f"Gaps of {gaps.count:,} rows" + f" ({outside:,} beyond the axis)" * bool(outside)
-        )
+        beyond = f" ({outside:,} beyond the axis)" if outside else ""
+        left.set_title(f"Gaps of {gaps.count:,} rows{beyond}")
         shares = [margin["share"] for margin in report["margins"]]
         names = [f"{margin['margin']:g}" for margin in report["margins"]]
         bars = right.bar(range(len(shares)), shares, tick_label=names, color=_AHEAD)
@@ -71,7 +71,7 @@ def _draw(found: "Stats", report: dict[str, Any], kind: str) -> bytes:
 
 @contextmanager
 def saving_chart(
-    path: str | None, inputs: Inputs
+    path: str | None, sources: Sources
 ) -> Iterator[Callable[["Stats", dict[str, Any]], object]]:
     """Finds whatever would stop the chart from being saved before the data is read."""
     if path is None:
@@ -82,6 +82,6 @@ def saving_chart(
         raise MepError(f"--plot {path}: give a name that ends in .png, .svg or .pdf.")
     if not find_spec("matplotlib"):
         raise MepError("--plot needs matplotlib. In mep's folder, run: pip install '.[plot]'")
-    check_not_an_input(path, [source.path for source in inputs.sources.values()])
-    with StreamOutput(path, is_binary=True) if is_stream(path) else FileOutput(path) as output:
+    check_not_an_input(path, sources.paths)
+    with open_output(path) as output:
         yield lambda found, report: output.write(_draw(found, report, kind))

@@ -11,8 +11,9 @@ import typer
 
 from mep_cli import __version__
 from mep_cli.cli import bench, project, stats, verify
-from mep_cli.cli.printing import TROUBLE, complain, restore_cursor
+from mep_cli.cli.printing import TROUBLE, complain
 from mep_cli.rules.errors import MepError
+from mep_cli.storage import cleanup
 
 _CLOSED_PIPE = 128 + signal.SIGPIPE
 
@@ -49,11 +50,7 @@ def mep(
 
 def _stop(number: int, frame: FrameType | None) -> NoReturn:
     """Cleans up here, since an exception can be swallowed by whatever code it interrupts."""
-    for module in ("mep_cli.jobs.output", "mep_cli.bench.commands"):
-        # A module that has not finished loading has nothing to undo.
-        if abandon := getattr(sys.modules.get(module), "abandon_all", None):
-            abandon()
-    restore_cursor()
+    cleanup.undo_all()
     os._exit(128 + number)
 
 

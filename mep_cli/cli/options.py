@@ -1,9 +1,13 @@
 """The options that several commands share."""
 
-from typing import Annotated, Literal
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any, Literal
 
 import typer
 
+from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.rows import Norm
 
@@ -16,38 +20,6 @@ Scores = Annotated[
         help="FILE, FILE:NAME for a column or an array, - for standard input, or a folder or "
         "quoted glob of shards.",
     ),
-]
-Mask = Annotated[
-    str | None,
-    typer.Option(
-        metavar="SRC",
-        help="1 for the positives, 0 for the negatives. A SRC is written like SCORES; :NAME is in "
-        "the same file.",
-    ),
-]
-Labels = Annotated[
-    str | None,
-    typer.Option(
-        metavar="SRC", help="Class ids of the positives, from 0. An id below 0 is no label."
-    ),
-]
-Groups = Annotated[
-    str | None,
-    typer.Option(
-        metavar="SRC",
-        help="An id for each row of a square similarity matrix. Equal ids are positives; the "
-        "diagonal is ignored.",
-    ),
-]
-ColumnGroups = Annotated[
-    str | None,
-    typer.Option(
-        metavar="SRC", help="With --groups: an id for each column, of queries by gallery."
-    ),
-]
-Where = Annotated[
-    str | None,
-    typer.Option(metavar="SRC", help="1 where an entry takes part, 0 where it is ignored."),
 ]
 Margin = Annotated[
     float, typer.Option(metavar="M", help="How far every positive must lead every negative.")
@@ -74,6 +46,35 @@ Json = Annotated[
     bool, typer.Option("--json", help="Print the summary or report as one JSON object.")
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="No progress, summary or notes.")]
+
+
+Command = Callable[..., int]
+Sides = dict[str, str | None]
+
+
+def with_side_inputs(command: Command) -> Command:
+    """Typer sees an option for each side input in the place of the command's parameter `sides`."""
+    annotations: dict[str, Any] = {
+        name: Annotated[str | None, typer.Option(metavar="SRC", help=side.help)]
+        for name, side in SIDE_INPUTS.items()
+        if side.only_for in (None, command.__name__)
+    }
+    parameters = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if name != "sides":
+            parameters.append(parameter)
+            continue
+        for side, annotation in annotations.items():
+            parameters.append(parameter.replace(name=side, annotation=annotation, default=None))
+
+    @wraps(command)
+    def gathering(**given: Any) -> int:
+        sides = {name: given.pop(name) for name in annotations}
+        return command(sides=sides, **given)
+
+    vars(gathering)["__signature__"] = inspect.Signature(parameters)
+    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathering
 
 
 def refuse_unless(allowed: bool, why: str, **given: object) -> None:

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
+from mep_cli.rules.notes import Note, warning
+from mep_cli.storage.cleanup import on_signal
+
 WRONG_ROW, TROUBLE = 1, 2
 _MOST_NOTES = 8
-_showing_progress = False
 
 
 def plain(text: str) -> str:
@@ -33,18 +35,20 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def say_notes(notes: Iterable[str], quiet: bool) -> None:
-    """Warnings are shown even under -q."""
-    distinct = [n for n in dict.fromkeys(notes) if not quiet or n.startswith("Warning")]
-    for note in distinct[:_MOST_NOTES]:
-        say(note, sys.stderr)
-    if len(distinct) > _MOST_NOTES:
-        say(f"({count(len(distinct) - _MOST_NOTES, 'more note')}: see --json)", sys.stderr)
+def gather_notes(notes: Iterable[Note], rows: int, skipped: int) -> list[Note]:
+    """Each of a run's notes once, after a warning if it skipped all its rows."""
+    nothing_done = warning(
+        "every row lacks a positive or a negative. Check the mask or the labels."
+    )
+    return list(dict.fromkeys([nothing_done, *notes] if 0 < rows == skipped else notes))
 
 
-def skipped_warning(rows: int, skipped: int) -> list[str]:
-    warning = "Warning: every row lacks a positive or a negative. Check the mask or the labels."
-    return [warning] if 0 < rows == skipped else []
+def say_notes(notes: Iterable[Note], quiet: bool) -> None:
+    shown = [note for note in notes if note.is_warning or not quiet]
+    for note in shown[:_MOST_NOTES]:
+        say(str(note), sys.stderr)
+    if len(shown) > _MOST_NOTES:
+        say(f"({count(len(shown) - _MOST_NOTES, 'more note')}: see --json)", sys.stderr)
 
 
 def _strict(value: Any) -> Any:
@@ -52,6 +56,8 @@ def _strict(value: Any) -> Any:
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
+    if isinstance(value, Note):
+        return str(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
@@ -71,17 +77,15 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) 
         say(f"  {'  '.join(cells)}".rstrip())
 
 
-def restore_cursor() -> None:
-    if _showing_progress:
-        with suppress(OSError):
-            os.write(2, b"\r\x1b[2K\x1b[?25h")
+def _restore_cursor() -> None:
+    """Past Python's buffer, since a signal may have interrupted a write to it."""
+    os.write(2, b"\r\x1b[2K\x1b[?25h")
 
 
 @contextmanager
 def progress_bar(
     verb: str, unit: str, hidden: bool
 ) -> Iterator[Callable[[float, float | None], None]]:
-    global _showing_progress
     if hidden or not sys.stderr.isatty():
         yield lambda done, total: None
         return
@@ -100,9 +104,5 @@ def progress_bar(
         redirect_stderr=False,
     )
     task = bar.add_task(verb, total=None)
-    _showing_progress = True
-    try:
-        with bar:
-            yield lambda done, total: bar.update(task, completed=done, total=total)
-    finally:
-        _showing_progress = False
+    with on_signal(_restore_cursor), bar:
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -12,21 +12,19 @@ from mep_cli.cli.printing import count
 
 if TYPE_CHECKING:
     from mep_cli.jobs.project import Summary
-    from mep_cli.jobs.projecting import Operation
+    from mep_cli.jobs.solving.operation import Operation
 
 FormatName = Literal[
     "npy", "npz", "safetensors", "parquet", "arrow", "feather", "csv", "tsv", "txt", "jsonl"
 ]
 
 
+@options.with_side_inputs
 def project(
     scores: options.Scores,
     margin: options.Margin,
-    mask: options.Mask = None,
-    labels: options.Labels = None,
-    groups: options.Groups = None,
-    column_groups: options.ColumnGroups = None,
-    where: options.Where = None,
+    *,
+    sides: options.Sides,
     norm: options.NormOption = "l2",
     output: Annotated[
         str | None,
@@ -67,7 +65,10 @@ def project(
         typer.Option("--resume", help="Skip shards finished from the same inputs and options."),
     ] = False,
     shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Do only share I of N of the shards, from 0.")
+        str | None,
+        typer.Option(
+            metavar="I/N", help="Do only every N-th shard, starting with number I, from 0."
+        ),
     ] = None,
     scheduler: Annotated[
         str | None,
@@ -88,32 +89,39 @@ def project(
       mep project shards/ --labels :label --margin 1 -o targets/ --resume
     """
     from mep_cli.jobs.destination import parse_destination
-    from mep_cli.jobs.output import is_standard_output
+    from mep_cli.jobs.inputs.sources import parse_sources
     from mep_cli.jobs.project import project_file
-    from mep_cli.jobs.projecting import Operation
-    from mep_cli.jobs.sources import parse_inputs
+    from mep_cli.jobs.solving.operation import Operation
+    from mep_cli.storage.paths import is_standard_output
 
     started = time.perf_counter()
     options.check_margin(margin, dtype)
-    inputs = parse_inputs(
-        scores, mask, labels, groups, column_groups, where, header, chunk_rows=chunk_rows
-    )
-    is_dataset = inputs.first.is_dataset
+    sources = parse_sources(scores, sides, header)
+    is_dataset = sources.first.is_dataset
     why = "is for datasets. Give a folder or a glob of shards, or leave it out."
     options.refuse_unless(is_dataset, why, resume=resume, shard=shard, scheduler=scheduler)
-    operation = Operation(margin, norm, levels, dtype, on_invalid == "keep", device, kernel)
+    operation = Operation(
+        margin=margin,
+        norm=norm,
+        levels=levels,
+        dtype=dtype,
+        keep_invalid=on_invalid == "keep",
+        device=device,
+        kernel=kernel,
+        chunk_rows=chunk_rows,
+    )
     destination = parse_destination(output, to, is_dataset)
     # A bar would run through text that is printed to the same terminal.
-    to_terminal = sys.stdout.isatty() and (output or inputs.first.path) == "-"
+    to_terminal = sys.stdout.isatty() and (output or sources.first.path) == "-"
     of_dataset: dict[str, Any] = {}
     with printing.progress_bar(
         "Projecting", "shards" if is_dataset else "rows", quiet or to_terminal
     ) as progress:
         if is_dataset:
-            from mep_cli.jobs.shards import Job, parse_share, project_dataset
+            from mep_cli.jobs.dataset.output_folder import ShardJob, parse_turn, project_dataset
 
-            job = Job(operation, destination, resume)
-            done = project_dataset(inputs, job, parse_share(shard or "0/1"), scheduler, progress)
+            job = ShardJob(operation, destination, resume)
+            done = project_dataset(sources, job, parse_turn(shard or "0/1"), scheduler, progress)
             summary = done.total
             failed = [asdict(failure) for failure in done.failures]
             of_dataset = {
@@ -123,7 +131,7 @@ def project(
                 "failures": failed,
             }
         else:
-            summary = project_file(inputs, operation, destination, progress)
+            summary = project_file(sources, operation, destination, progress)
 
     report = _report(summary, operation, time.perf_counter() - started) | of_dataset
     piped = is_standard_output(summary.output)
@@ -158,7 +166,7 @@ def _report(summary: "Summary", operation: "Operation", seconds: float) -> dict[
         "vector_path": summary.vector_path,
         "device": summary.device,
         "seconds": round(seconds, 3),
-        "notes": [*printing.skipped_warning(rows, skipped), *dict.fromkeys(summary.notes)],
+        "notes": printing.gather_notes(summary.notes, rows, skipped),
     }
 
 

@@ -9,6 +9,7 @@ import typer
 
 from mep_cli.cli import options, printing
 from mep_cli.cli.printing import count, say, say_table
+from mep_cli.rules.notes import Note
 
 if TYPE_CHECKING:
     from mep_cli.jobs.stats import Stats
@@ -27,13 +28,11 @@ _QUANTILES = {
 _BAR = 44
 
 
+@options.with_side_inputs
 def stats(
     scores: options.Scores,
-    mask: options.Mask = None,
-    labels: options.Labels = None,
-    groups: options.Groups = None,
-    column_groups: options.ColumnGroups = None,
-    where: options.Where = None,
+    *,
+    sides: options.Sides,
     margin: Annotated[
         list[float] | None,
         typer.Option(
@@ -58,25 +57,25 @@ def stats(
       mep stats shards/ --labels :label --margin 0.5 --margin 1 --plot gaps.png
     """
     from mep_cli.cli.chart import saving_chart
-    from mep_cli.jobs.sources import parse_inputs
+    from mep_cli.jobs.inputs.sources import parse_sources
     from mep_cli.jobs.stats import stats_all
 
     margins = sorted(set(margin or ()))
     for value in margins:
         options.check_margin(value)
-    inputs = parse_inputs(scores, mask, labels, groups, column_groups, where, header)
-    with saving_chart(plot, inputs) as draw:
+    sources = parse_sources(scores, sides, header)
+    with saving_chart(plot, sources) as draw:
         with printing.progress_bar(
-            "Reading", "shards" if inputs.first.is_dataset else "rows", quiet
+            "Reading", "shards" if sources.first.is_dataset else "rows", quiet
         ) as progress:
-            found, failures = stats_all(inputs, margins, progress)
+            found, failures = stats_all(sources, margins, progress)
         report = _report(found, margins) | {"failures": [asdict(failure) for failure in failures]}
         draw(found, report)
     if json:
         printing.say_json(report)
     else:
         _say_report(report)
-        printing.say_notes([*report["notes"], *([f"Wrote {plot}."] if plot else [])], quiet)
+        printing.say_notes([*report["notes"], *([Note(f"Wrote {plot}.")] if plot else [])], quiet)
     for failure in failures:
         printing.complain(failure.error)
     return printing.TROUBLE if failures else 0
@@ -92,10 +91,7 @@ def _report(found: "Stats", margins: list[float]) -> dict[str, Any]:
         "histogram": {"edges": [], "counts": []},
         "margins": [],
         "worst": [asdict(low) for low in found.worst],
-        "notes": [
-            *printing.skipped_warning(found.rows, found.rows_skipped),
-            *dict.fromkeys(found.notes),
-        ],
+        "notes": printing.gather_notes(found.notes, found.rows, found.rows_skipped),
     }
     if gaps.count:
         edges, counts = gaps.histogram(bins=20)

@@ -15,23 +15,15 @@ _PROBLEMS = {
 }
 
 
+@options.with_side_inputs
 def verify(
     targets: Annotated[
         str,
         typer.Argument(metavar="TARGETS", help="What to check, written like SCORES for project."),
     ],
     margin: options.Margin,
-    mask: options.Mask = None,
-    labels: options.Labels = None,
-    groups: options.Groups = None,
-    column_groups: options.ColumnGroups = None,
-    where: options.Where = None,
-    scores: Annotated[
-        str | None,
-        typer.Option(
-            metavar="SRC", help="Also prove that each row is the nearest to these scores."
-        ),
-    ] = None,
+    *,
+    sides: options.Sides,
     norm: Annotated[
         Norm | None, typer.Option(help="With --scores: the distance. By default l2.")
     ] = None,
@@ -53,29 +45,28 @@ def verify(
       mep verify scores.mep.npy --mask mask.npy --margin 0.3 --scores scores.npy
       mep verify out.parquet:target --labels :label --margin 0.3 --scores :logits
     """
-    from mep_cli.jobs.sources import parse_inputs
+    from mep_cli.jobs.inputs.sources import parse_sources
     from mep_cli.jobs.verify import Check, verify_all
 
     options.check_margin(margin)
+    has_scores = sides["scores"] is not None
     why = "is for the proof that rows are the nearest. Add --scores, or leave it out."
-    options.refuse_unless(scores is not None, why, norm=norm, dtype=dtype)
-    inputs = parse_inputs(
-        targets, mask, labels, groups, column_groups, where, header, reference=scores
-    )
+    options.refuse_unless(has_scores, why, norm=norm, dtype=dtype)
+    sources = parse_sources(targets, sides, header)
     check = Check(margin, norm or "l2", dtype, on_invalid == "keep")
     with printing.progress_bar(
-        "Verifying", "shards" if inputs.first.is_dataset else "rows", quiet
+        "Verifying", "shards" if sources.first.is_dataset else "rows", quiet
     ) as progress:
-        found, failures = verify_all(inputs, check, progress)
+        found, failures = verify_all(sources, check, progress)
 
     wrong = found.rows_violating + found.rows_not_optimal
     report: dict[str, Any] = {
         "ok": not wrong and not failures,
         "margin": margin,
-        "norm": check.norm if scores else None,
+        "norm": check.norm if has_scores else None,
     }
     report |= asdict(found) | {"failures": [asdict(failure) for failure in failures]}
-    notes = [*printing.skipped_warning(found.rows, found.rows_skipped), *dict.fromkeys(found.notes)]
+    notes = printing.gather_notes(found.notes, found.rows, found.rows_skipped)
     if json:
         printing.say_json(report | {"notes": notes})
     else:

@@ -112,11 +112,12 @@ def _margin(value: ArrayLike, shape: tuple[int, ...], precision: np.dtype) -> An
 
 def as_rows(
     scores: ArrayLike,
+    margin: ArrayLike,
+    axis: int,
+    *,
     mask: ArrayLike | None,
     labels: ArrayLike | None,
     where: ArrayLike | None,
-    margin: ArrayLike,
-    axis: int,
 ) -> Rows:
     """The arguments with `axis` last."""
     marks.check_one_of(mask, labels)

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mep_cli.kernels import keys
-from mep_cli.kernels.signature import Kernel, Request, Rows, Solution, sides
+from mep_cli.kernels.sides import sides
+from mep_cli.kernels.signature import Kernel, Request, Rows, Solution
 from mep_cli.rules.rows import Status
 
 
@@ -68,12 +69,9 @@ def _solve_jvp(
 ) -> tuple[Solution, Solution]:
     (rows,), (changes,) = primals, tangents
     solution = solve(rows, replace(request, levels=True, losses=True), kernel)
-    assert solution.levels is not None and solution.losses is not None
     moved = solution.status == np.uint8(Status.MOVED)
     movement = _l2_movement if request.norm == "l2" else _l1_movement
-    moves = movement(
-        rows, jnp.where(moved, solution.levels[..., :1], 0), solution.losses[..., 1:], moved
-    )
+    moves = movement(rows, jnp.where(moved, solution.level, 0), solution.loss_detail, moved)
 
     dx, dm = changes.scores.astype(rows.margin.dtype), changes.margin
     count, negatives = (
@@ -82,16 +80,15 @@ def _solve_jvp(
     d_floor = (_sum(jnp.where(moves.setters, dx, 0)) + negatives * dm) / jnp.maximum(count, 1)
     d_ceiling = jnp.where(moved, d_floor - dm, 0)
 
-    change = Solution(jnp.zeros_like(solution.status, dtype=jax.dtypes.float0), None, None, None)
-    if request.targets:
-        dz = jnp.where(moves.lifted, d_floor, jnp.where(moves.dropped, d_ceiling, dx))
-        change = change._replace(targets=dz.astype(rows.scores.dtype))
-    if request.levels:
-        change = change._replace(levels=jnp.concatenate([d_floor, d_floor, d_ceiling], axis=-1))
-    if request.losses:
-        d_loss = _sum(moves.gradient * dx) + _sum(jnp.where(moves.negative, moves.gradient, 0)) * dm
-        change = change._replace(losses=jnp.concatenate([d_loss, jnp.zeros_like(d_loss)], axis=-1))
-    unasked: dict[str, Any] = {
-        name: None for name, value in change._asdict().items() if value is None
-    }
-    return solution._replace(**unasked), change
+    dz = jnp.where(moves.lifted, d_floor, jnp.where(moves.dropped, d_ceiling, dx))
+    d_loss = _sum(moves.gradient * dx) + _sum(jnp.where(moves.negative, moves.gradient, 0)) * dm
+    change = Solution(
+        status=jnp.zeros_like(solution.status, dtype=jax.dtypes.float0),
+        targets=dz.astype(rows.scores.dtype),
+        level=d_floor,
+        floor=d_floor,
+        ceiling=d_ceiling,
+        loss=d_loss,
+        loss_detail=jnp.zeros_like(d_loss),
+    )
+    return solution.only(request), change.only(request)

@@ -8,9 +8,10 @@ import numpy as np
 
 from mep_cli.core import derivatives
 from mep_cli.core.arguments import ArrayLike, as_rows
-from mep_cli.kernels.choice import KernelName, choose
+from mep_cli.kernels.choice import choose
 from mep_cli.kernels.sharding import by_rows
-from mep_cli.kernels.signature import Kernel, Request, Rows, Solution, has_bad_label, sides
+from mep_cli.kernels.sides import has_bad_label, sides
+from mep_cli.kernels.signature import Kernel, KernelName, Request, Rows, Solution
 from mep_cli.rules.rows import Norm, check_norm
 
 
@@ -54,7 +55,7 @@ def project(
         [3.0, 2.0, 0.0]
     """
     check_norm(norm)
-    rows = as_rows(scores, mask, labels, where, margin, axis)
+    rows = as_rows(scores, margin, axis, mask=mask, labels=labels, where=where)
     targets = solve(rows, Request(norm, targets=True), choose(kernel)).targets
     return jnp.moveaxis(targets, -1, axis)
 
@@ -80,9 +81,9 @@ def levels(
         [3.0, 2.0]
     """
     check_norm(norm)
-    rows = as_rows(scores, mask, labels, where, margin, axis)
-    three = solve(rows, Request(norm, levels=True), choose(kernel)).levels
-    return three[..., 1].astype(rows.scores.dtype), three[..., 2].astype(rows.scores.dtype)
+    rows = as_rows(scores, margin, axis, mask=mask, labels=labels, where=where)
+    solution, dtype = solve(rows, Request(norm, levels=True), choose(kernel)), rows.scores.dtype
+    return solution.floor[..., 0].astype(dtype), solution.ceiling[..., 0].astype(dtype)
 
 
 def loss(
@@ -107,8 +108,8 @@ def loss(
         [1.0, 0.0]
     """
     check_norm(norm)
-    rows = as_rows(scores, mask, labels, where, margin, axis)
-    return solve(rows, Request(norm, losses=True), choose(kernel)).losses[..., 0]
+    rows = as_rows(scores, margin, axis, mask=mask, labels=labels, where=where)
+    return solve(rows, Request(norm, losses=True), choose(kernel)).loss[..., 0]
 
 
 @jax.jit
@@ -142,7 +143,7 @@ def gap(
         >>> float(gap([2.0, 3.0, 0.0], labels=0))
         -1.0
     """
-    return _gap(as_rows(scores, mask, labels, where, 0, axis))[..., 0]
+    return _gap(as_rows(scores, 0, axis, mask=mask, labels=labels, where=where))[..., 0]
 
 
 def l1mep(inputs: ArrayLike, mask: ArrayLike, margin: ArrayLike) -> jax.Array:

@@ -1,4 +1,4 @@
-"""A run of records of a nested array, whatever file it came from."""
+"""A run of items of a nested array, whatever file it came from."""
 
 import math
 from collections.abc import Sequence
@@ -41,6 +41,17 @@ class Axis:
             return self.sizes
         return int(self.sizes[0]) if self.count and (self.sizes == self.sizes[0]).all() else None
 
+    @property
+    def absent(self) -> np.ndarray | None:
+        """The lists that are null and so have no length. One of a fixed length is simply NaN."""
+        return None if isinstance(self.sizes, int) else self.null
+
+    def locate(self, flat: int) -> tuple[int, int]:
+        """Which list holds value `flat` of the next depth, and where in it."""
+        offsets = offsets_of(self.lengths)
+        index = int(np.searchsorted(offsets, flat, side="right")) - 1
+        return index, flat - int(offsets[index])
+
     def start_of(self, index: int) -> int:
         """Where list `index` starts at the next depth."""
         return index * self.sizes if isinstance(self.sizes, int) else int(self.sizes[:index].sum())
@@ -48,15 +59,16 @@ class Axis:
 
 @dataclass(frozen=True)
 class Block:
-    """A record is one step along the first axis: a row of a table, or a line of text."""
+    """An item is one step along the first axis: a row of a table, or a line of text."""
 
     values: np.ndarray  # Flat, in C order.
-    axes: tuple[Axis, ...]  # From the records' own lists inwards; none if records are scalars.
+    axes: tuple[Axis, ...]  # From the items' own lists inwards; none if items are scalars.
     missing: np.ndarray | None = None  # Null values, which are NaN if floats and else 0.
     batch: Any = None  # The table's rows that this came from, to carry their other columns.
 
     @property
-    def records(self) -> int:
+    def length(self) -> int:
+        """How many items it has."""
         return self.axes[0].count if self.axes else len(self.values)
 
     @classmethod
@@ -65,7 +77,7 @@ class Block:
         return cls(values.reshape(-1), tuple(axes))
 
     def part(self, start: int, stop: int) -> "Block":
-        """Records `start` to `stop`."""
+        """Items `start` to `stop`."""
         axes = []
         for axis in self.axes:
             sizes = axis.sizes if isinstance(axis.sizes, int) else axis.sizes[start:stop]
@@ -87,7 +99,7 @@ def _join_flags(flags: Sequence[np.ndarray | None], counts: Sequence[int]) -> np
 
 
 def join(blocks: Sequence[Block]) -> Block:
-    """The records of one array's blocks, in order."""
+    """The items of one array's blocks, in order."""
     if len(blocks) == 1:
         return blocks[0]
     axes = []

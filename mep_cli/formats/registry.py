@@ -2,99 +2,132 @@
 
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
+from pkgutil import resolve_name
+from typing import Literal
 
-from mep_cli.formats.base import File, Layout, Sink, TextOptions, Writer
-from mep_cli.formats.stream import Input
-from mep_cli.rules.errors import MepError
+from mep_cli.formats.interface import File, Layout, Sink, TextOptions, Writer
+from mep_cli.formats.refusals import refuse_if_known
+from mep_cli.formats.text.lines import FAILURE_LINE, Lines
+from mep_cli.storage.reader import ByteReader
 
 
 @dataclass(frozen=True)
 class Format:
+    """Classes are named, and loaded on first use, so that .npy does not pay for pyarrow."""
+
     name: str
-    module: str  # Loaded on first use, so that .npy does not pay for pyarrow.
-    writer: str
+    holds: Literal["one array", "named arrays", "an Arrow table", "a text table"]
     suffixes: tuple[str, ...]
-    magic: bytes | None = None  # A pattern for the first nine bytes; text has none.
-    is_table: bool = True
-    has_names: bool = True
-    is_text: bool = False
+    writer: str
+    file: str | None = None  # Text has none here: its first lines decide.
+    magic: bytes | None = None  # A pattern for the first nine bytes.
+    family: str | None = None  # Formats of one family go by each other's suffixes.
+
+    @property
+    def is_table(self) -> bool:
+        return self.holds in ("an Arrow table", "a text table")
+
+    @property
+    def is_text(self) -> bool:
+        return self.holds == "a text table"
+
+    @property
+    def has_names(self) -> bool:
+        return self.holds != "one array"
+
+    @property
+    def failure_mark(self) -> bytes:
+        """A pipe of text would look whole wherever it stopped, unless these bytes followed."""
+        return f"\n{FAILURE_LINE}\n".encode() if self.is_text else b""
+
+    def is_akin_to(self, other: "Format") -> bool:
+        return (self.family or self.name) == (other.family or other.name)
 
     def open_writer(self, sink: Sink, layout: Layout) -> Writer:
-        writer: Callable[..., Writer] = getattr(_module(self.module), self.writer)
-        return writer(sink, layout)
+        return resolve_name(f"{__package__}.{self.writer}")(sink, layout)
 
 
-FORMATS = {
-    f.name: f
-    for f in (
-        Format("npy", "npy", "NpyWriter", (".npy",), rb"\x93NUMPY", False, has_names=False),
-        Format("npz", "npz", "NpzWriter", (".npz",), rb"PK(\x03\x04|\x05\x06)", False),
-        Format(
-            "safetensors",
-            "safetensors",
-            "SafetensorsWriter",
-            (".safetensors",),
-            rb".{6}\0\0\{",
-            False,
-        ),
-        Format(
-            "parquet",
-            "parquet",
-            "ParquetWriter",
-            (".parquet", ".pq", ".parq"),
-            rb"PAR1(?![ -~\t\r\n])",
-        ),
-        Format("arrow", "ipc", "StreamWriter", (".arrows",), rb"\xff{4}"),
-        Format("feather", "ipc", "FileWriter", (".feather", ".arrow", ".ipc"), rb"ARROW1\0\0"),
-        Format("csv", "delimited", "CsvWriter", (".csv",), is_text=True),
-        Format("tsv", "delimited", "TsvWriter", (".tsv", ".tab"), is_text=True),
-        Format("txt", "delimited", "SpacedWriter", (".txt",), is_text=True),
-        Format("jsonl", "jsonl", "JsonLinesWriter", (".jsonl", ".ndjson"), is_text=True),
-    )
-}
+def _delimited(name: str, suffixes: tuple[str, ...], writer: str) -> Format:
+    writer = f"text.delimited_writer:{writer}"
+    return Format(name, "a text table", suffixes, writer, family="delimited")
 
-PICKLE_ADVICE = (
-    "is a pickle or a torch.save file, which mep never loads, since that can run code. "
-    "Load it in Python and save the array with np.save or safetensors."
-)
-_REFUSED = (
-    (rb"\x80[\x02-\x05]", PICKLE_ADVICE),
-    (
-        rb"\x1f\x8b|\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ",
-        "is compressed. Unpack it, or pipe it in, as with <(zcat FILE).",
+
+_ALL = (
+    Format(
+        "npy",
+        "one array",
+        (".npy",),
+        writer="arrays.npy:NpyWriter",
+        file="arrays.npy:NpyFile",
+        magic=rb"\x93NUMPY",
     ),
-    (rb"\x89HDF", "is HDF5, which mep does not read. Save the array as .npy or Parquet."),
-    (rb"FEA1\0", "is Feather version 1. Save it again with a current pyarrow."),
-    (rb"\Z", "is empty. Check the command that wrote it."),
+    Format(
+        "npz",
+        "named arrays",
+        (".npz",),
+        writer="arrays.npz:NpzWriter",
+        file="arrays.npz:NpzFile",
+        magic=rb"PK(\x03\x04|\x05\x06)",
+    ),
+    Format(
+        "safetensors",
+        "named arrays",
+        (".safetensors",),
+        writer="arrays.safetensors:SafetensorsWriter",
+        file="arrays.safetensors:SafetensorsFile",
+        magic=rb".{6}\0\0\{",
+    ),
+    Format(
+        "parquet",
+        "an Arrow table",
+        (".parquet", ".pq", ".parq"),
+        writer="arrow.parquet:ParquetWriter",
+        file="arrow.parquet:ParquetFile",
+        magic=rb"PAR1(?![ -~\t\r\n])",
+    ),
+    Format(
+        "arrow",
+        "an Arrow table",
+        (".arrows",),
+        writer="arrow.ipc:StreamWriter",
+        file="arrow.ipc:IpcFile",
+        magic=rb"\xff{4}",
+        family="ipc",
+    ),
+    Format(
+        "feather",
+        "an Arrow table",
+        (".feather", ".arrow", ".ipc"),
+        writer="arrow.ipc:FileWriter",
+        file="arrow.ipc:IpcFile",
+        magic=rb"ARROW1\0\0",
+        family="ipc",
+    ),
+    _delimited("csv", (".csv",), "CsvWriter"),
+    _delimited("tsv", (".tsv", ".tab"), "TsvWriter"),
+    _delimited("txt", (".txt",), "SpacedWriter"),
+    Format("jsonl", "a text table", (".jsonl", ".ndjson"), "text.jsonl_writer:JsonLinesWriter"),
 )
-
-
-def _module(name: str) -> object:
-    return import_module(f"mep_cli.formats.{name}")
+FORMATS = {format_.name: format_ for format_ in _ALL}
 
 
 def by_suffix(path: str) -> Format | None:
     suffix = os.path.splitext(path)[1].lower()
-    return next((f for f in FORMATS.values() if suffix in f.suffixes), None)
+    return next((format_ for format_ in _ALL if suffix in format_.suffixes), None)
 
 
-def open_file(source: Input, text: TextOptions) -> File:
+def open_file(reader: ByteReader, text: TextOptions) -> File:
     """Open by content; the suffix is not trusted."""
-    head = source.peek(9)
-    for known in FORMATS.values():
+    head = reader.peek(9)
+    for known in _ALL:
         if known.magic and re.match(known.magic, head, re.DOTALL):
-            opener: Callable[[Input], File] = vars(_module(known.module))["open_file"]
-            return opener(source)
-    for pattern, advice in _REFUSED:
-        if re.match(pattern, head):
-            raise MepError(f"{source.name}: {advice}")
+            return resolve_name(f"{__package__}.{known.file}")(reader)
+    refuse_if_known(reader.name, head)
 
-    from mep_cli.formats import delimited, jsonl, lines
+    from mep_cli.formats.text import delimited, jsonl
 
-    reader = lines.Lines(source)
-    if jsonl.recognises(reader):
-        return jsonl.JsonLinesFile(reader)
-    return delimited.DelimitedFile(reader, text)
+    lines = Lines(reader)
+    if jsonl.recognises(lines):
+        return jsonl.JsonLinesFile(lines)
+    return delimited.DelimitedFile(lines, text)

@@ -1,1 +1,1 @@
-"""Streaming: align the sources, overlap reading, computing and writing, and run shards."""
+"""What the commands do, one file a command, and the stages that they share."""

@@ -4,17 +4,20 @@ from typing import Literal, TypeVar
 
 import pyarrow as pa
 
-from mep_cli.formats.arrow_table import MemoryTable
-from mep_cli.formats.base import ChunkSize
-from mep_cli.formats.table_output import ArrowRows
-from mep_cli.jobs.aligning import Aligner
-from mep_cli.jobs.opening import Opened, select_arrays
-from mep_cli.jobs.project import layout_for
-from mep_cli.jobs.projecting import ChunkProjector, Operation
-from mep_cli.jobs.sources import Source, Use
+from mep_cli.formats.arrow.output_batches import OutputBatches
+from mep_cli.formats.arrow.table import MemoryTable
+from mep_cli.formats.interface import ReadPlan
+from mep_cli.jobs.inputs.chunks import Chunks
+from mep_cli.jobs.inputs.opening import select_arrays
+from mep_cli.jobs.inputs.sources import Source, Sources
+from mep_cli.jobs.solving.forks import fork_safe_kernel
+from mep_cli.jobs.solving.layout import layout_for
+from mep_cli.jobs.solving.operation import Operation
+from mep_cli.jobs.solving.results import Projector
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.marks import check_one_of
 from mep_cli.rules.rows import Norm, check_choice, check_norm
+from mep_cli.rules.spelling import Spelling
 
 B = TypeVar("B", pa.RecordBatch, pa.Table)
 
@@ -33,8 +36,8 @@ def project_batch(
 ) -> B:
     """Project a column of a `pyarrow.RecordBatch` or `Table`, as `mep project` does in a file.
 
-    It pickles, and so does a `functools.partial` of it. It keeps float64 without changing any
-    setting of JAX.
+    It pickles, and so does a `functools.partial` of it. With the native kernel it loads no JAX,
+    and works in forked processes.
 
     Args:
         batch: The rows. The result is of the same class, and keeps the other columns.
@@ -58,14 +61,14 @@ def project_batch(
             f"the batch is a {type(batch).__name__}; give a pyarrow RecordBatch or Table"
         )
     table = MemoryTable(pa.table(batch))
-    names: dict[Use, str | None] = {"first": scores, "mask": mask, "labels": labels, "where": where}
-    sources = {use: Source("", name) for use, name in names.items() if name is not None}
-    opened = Opened(select_arrays(sources, {"": table}), ChunkSize(), [table])
-    operation = Operation(float(margin), norm, keep_invalid=on_invalid == "keep")
-    layout = layout_for(opened, operation, output)
-    rows = ArrowRows(layout)
-    project = ChunkProjector(operation, opened.first.name, keep_flag='on_invalid="keep"')
-    batches = [rows.batch(project(chunk)[0]) for chunk in Aligner(opened, layout.dtype)]
+    names = {"mask": mask, "labels": labels, "where": where}
+    sides = {side: Source("", name) for side, name in names.items() if name is not None}
+    arrays = select_arrays(Sources(Source("", scores), sides), {"": table}, Spelling.KEYWORDS)
+    operation = Operation(margin=float(margin), norm=norm, keep_invalid=on_invalid == "keep")
+    layout = layout_for(arrays, operation, output)
+    rows = OutputBatches(layout)
+    project = Projector(arrays, operation, fork_safe_kernel())
+    batches = [rows.batch(project(c).block) for c in Chunks(arrays, ReadPlan(), layout.dtype)]
     if isinstance(batch, pa.Table):
         return pa.Table.from_batches(batches, rows.schema)
     return pa.concat_batches(batches) if batches else pa.RecordBatch.from_pylist([], rows.schema)

@@ -3,10 +3,10 @@
 import os
 from dataclasses import dataclass
 
-from mep_cli.formats.base import File
+from mep_cli.formats.interface import File
 from mep_cli.formats.registry import FORMATS, Format, by_suffix
-from mep_cli.jobs.output import is_stream
 from mep_cli.rules.errors import MepError
+from mep_cli.storage.paths import exists, is_folder, is_stream, is_taken
 
 
 @dataclass(frozen=True)
@@ -20,27 +20,27 @@ class Destination:
 def parse_destination(argument: str | None, to: str | None, is_dataset: bool) -> Destination:
     if argument == "":
         raise MepError("-o is empty. Give a path, or - for standard output.")
-    if argument is None or os.path.lexists(argument):
+    if argument is None or is_taken(argument):
         return Destination(argument, None, to)
     path, colon, name = argument.rpartition(":")
-    splits = is_dataset or not path or path == "-" or os.path.exists(path) or by_suffix(path)
+    splits = is_dataset or not path or path == "-" or exists(path) or by_suffix(path)
     if colon and name and "/" not in name and not by_suffix(name) and splits:
         return Destination(path or None, name, to)
     return Destination(argument, None, to)
 
 
-def _default_path(source: str, format_: Format, keeps_format: bool, tag: str) -> str:
-    stem, suffix = os.path.splitext(source)
-    named = by_suffix(source)
-    fits = named is None or named.module == format_.module
+def _default_path(input_path: str, format_: Format, keeps_format: bool, tag: str) -> str:
+    stem, suffix = os.path.splitext(input_path)
+    named = by_suffix(input_path)
+    fits = named is None or named.is_akin_to(format_)
     return f"{stem}.{tag}{suffix if keeps_format and fits else format_.suffixes[0]}"
 
 
-def _format_of_file(path: str, source: str, own: Format) -> Format:
+def _format_of_file(path: str, input_path: str, own: Format) -> Format:
     named, suffix = by_suffix(path), os.path.splitext(path)[1].lower()
     # Both kinds of Arrow go by .arrow, and any delimiter by .txt.
-    ambiguous = named is None or (named.module == own.module and suffix in (".arrow", ".txt"))
-    if not suffix or (ambiguous and suffix == os.path.splitext(source)[1].lower()):
+    ambiguous = named is None or (named.is_akin_to(own) and suffix in (".arrow", ".txt"))
+    if not suffix or (ambiguous and suffix == os.path.splitext(input_path)[1].lower()):
         return own
     if named is None:
         suffixes = ", ".join(known.suffixes[0] for known in FORMATS.values())
@@ -52,20 +52,20 @@ def _format_of_file(path: str, source: str, own: Format) -> Format:
 
 def resolve(destination: Destination, file: File, tag: str) -> tuple[str, Format]:
     """The path and the format to write, for scores in `file`."""
-    source, path, own = file.source.argument, destination.path, FORMATS[file.format]
+    input_path, path, own = file.reader.path, destination.path, FORMATS[file.format]
     asked = FORMATS[destination.format] if destination.format else None
-    if path is None and (source == "-" or is_stream(source) or source == "/dev/stdin"):
+    if path is None and (input_path == "-" or is_stream(input_path) or input_path == "/dev/stdin"):
         path = "-"
     if path is None:
         format_ = asked or own
-        path = _default_path(source, format_, asked is None, tag)
-    elif os.path.isdir(path) or path.endswith("/"):
+        path = _default_path(input_path, format_, asked is None, tag)
+    elif is_folder(path) or path.endswith("/"):
         raise MepError(f"{path}: is a folder. Give -o the name of a file.")
     elif destination.is_shard:
         format_ = asked or own
     elif asked:
         named, format_ = by_suffix(path), asked
-        if named and named.module != asked.module:
+        if named and not named.is_akin_to(asked):
             raise MepError(
                 f"{path}: its suffix says {named.name}, but --to says {asked.name}. Drop one."
             )
@@ -74,11 +74,10 @@ def resolve(destination: Destination, file: File, tag: str) -> tuple[str, Format
             FORMATS["arrow"] if own.name in ("parquet", "feather") else own
         )
     else:
-        format_ = _format_of_file(path, source, own)
+        format_ = _format_of_file(path, input_path, own)
     if destination.added_name and not format_.has_names:
         raise MepError(
             f"{path}: a {format_.name} file has no names, so it cannot take "
-            f"':{destination.added_name}'. "
-            "Leave that out, or write another format."
+            f"':{destination.added_name}'. Leave that out, or write another format."
         )
     return path, format_

@@ -8,13 +8,15 @@ import numpy as np
 
 from mep_cli.checks.extremes import Extremes, Sides
 from mep_cli.checks.gaps import LADDER, Gaps
-from mep_cli.jobs.aligning import Aligner
-from mep_cli.jobs.datasets import Failure, read_all
-from mep_cli.jobs.opening import open_inputs
-from mep_cli.jobs.overlap import Progress, overlapped
-from mep_cli.jobs.pieces import Chunk, Piece
-from mep_cli.jobs.sources import Inputs
+from mep_cli.formats.interface import ReadPlan
+from mep_cli.jobs.dataset.running import Failure, read_all
+from mep_cli.jobs.inputs.chunks import Chunk, Chunks
+from mep_cli.jobs.inputs.matrices import Matrix
+from mep_cli.jobs.inputs.opening import open_arrays
+from mep_cli.jobs.inputs.sources import Sources
+from mep_cli.jobs.stages import Progress, overlapped
 from mep_cli.rules.dtypes import working_dtype
+from mep_cli.rules.notes import Note
 
 _WORST = 10
 
@@ -35,7 +37,7 @@ class Stats:
     rows_skipped: int = 0
     rows_invalid: int = 0
     worst: list[LowRow] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     @classmethod
     def empty(cls, margins: Sequence[float]) -> "Stats":
@@ -50,11 +52,11 @@ class Stats:
         self.notes += other.notes
 
 
-def _measure(chunk: Chunk, piece: Piece, margins: Sequence[float], shard: str | None) -> Stats:
-    count, n = piece.scores.shape
-    sides = Sides.of((count, n), piece.marks, piece.where)
+def _measure(chunk: Chunk, matrix: Matrix, margins: Sequence[float], shard: str | None) -> Stats:
+    count, n = matrix.scores.shape
+    sides = Sides.of((count, n), matrix.marks, matrix.where)
     with np.errstate(all="ignore"):
-        seen = Extremes.of(piece.scores, sides, working_dtype(piece.scores.dtype))
+        seen = Extremes.of(matrix.scores, sides, working_dtype(matrix.scores.dtype))
     gaps, errors = seen.gap()
     counted = np.flatnonzero(~seen.skipped & ~seen.invalid)
     stats = Stats.empty(margins)
@@ -69,9 +71,9 @@ def _measure(chunk: Chunk, piece: Piece, margins: Sequence[float], shard: str | 
         counted = counted[gaps[counted] <= np.partition(gaps[counted], _WORST)[_WORST]]
     for index in counted[np.argsort(gaps[counted], kind="stable")[:_WORST]]:
         columns = sides.positives_of(index)
-        row = chunk.first_row + piece.row(index)
+        row = chunk.first_row + matrix.row(index)
         positive, negative = (
-            columns[piece.scores[index, columns].argmin()],
+            columns[matrix.scores[index, columns].argmin()],
             seen.negatives[index].argmax(),
         )
         stats.worst.append(LowRow(shard, row, float(gaps[index]), int(positive), int(negative)))
@@ -79,25 +81,25 @@ def _measure(chunk: Chunk, piece: Piece, margins: Sequence[float], shard: str | 
 
 
 def _stats_file(
-    margins: Sequence[float], inputs: Inputs, shard: str | None, progress: Progress
+    margins: Sequence[float], sources: Sources, shard: str | None, progress: Progress
 ) -> Stats:
     def measure(chunk: Chunk) -> list[Stats]:
-        return [_measure(chunk, piece, margins, shard) for piece in chunk.pieces]
+        return [_measure(chunk, matrix, margins, shard) for matrix in chunk.matrices]
 
     stats = Stats.empty(margins)
-    with open_inputs(inputs) as opened:
-        opened.flatten()
-        with overlapped(opened, Aligner(opened, opened.dtype), measure) as results:
+    with open_arrays(sources) as arrays:
+        arrays.flatten()
+        with overlapped(arrays, Chunks(arrays, ReadPlan(), arrays.dtype), measure) as results:
             for parts in results:
                 for part in parts:
                     stats.add(part)
-                progress(stats.rows, opened.rows)
-    stats.notes += opened.notes
+                progress(stats.rows, arrays.rows)
+    stats.notes += arrays.notes
     return stats
 
 
 def stats_all(
-    inputs: Inputs, margins: Sequence[float], progress: Progress
+    sources: Sources, margins: Sequence[float], progress: Progress
 ) -> tuple[Stats, list[Failure]]:
     stats = Stats.empty(margins)
-    return stats, read_all(inputs, partial(_stats_file, margins), stats.add, progress)
+    return stats, read_all(sources, partial(_stats_file, margins), stats.add, progress)

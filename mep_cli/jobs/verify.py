@@ -7,18 +7,21 @@ from typing import Literal
 
 import numpy as np
 
-from mep_cli.checks.certificate import Claim, judge
+from mep_cli.checks.certificate import judge
+from mep_cli.checks.claim import Claim
 from mep_cli.checks.extremes import Sides
-from mep_cli.jobs.aligning import Aligner
-from mep_cli.jobs.datasets import Failure, read_all, root_of, would_hold
-from mep_cli.jobs.ledger import Ledger
-from mep_cli.jobs.opening import open_inputs
-from mep_cli.jobs.overlap import Progress, overlapped
-from mep_cli.jobs.pieces import Chunk
-from mep_cli.jobs.sources import Inputs
+from mep_cli.formats.interface import ReadPlan
+from mep_cli.jobs.dataset.record import Record
+from mep_cli.jobs.dataset.running import Failure, read_all
+from mep_cli.jobs.inputs.chunks import Chunk, Chunks
+from mep_cli.jobs.inputs.opening import open_arrays
+from mep_cli.jobs.inputs.sources import Sources
+from mep_cli.jobs.stages import Progress, overlapped
 from mep_cli.rules.dtypes import FLOATS, working_dtype
 from mep_cli.rules.margins import enforced_margin
+from mep_cli.rules.notes import Note
 from mep_cli.rules.rows import Norm
+from mep_cli.storage import listing, paths
 
 _WORST = 10
 Problem = Literal["invalid", "violating", "not_optimal"]
@@ -48,7 +51,7 @@ class Report:
     rows_violating: int = 0
     rows_not_optimal: int = 0
     worst: list[WrongRow] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
 
     def add(self, other: "Report") -> None:
         for name, count in vars(other).items():
@@ -62,10 +65,13 @@ class Report:
 
 def _verify_chunk(chunk: Chunk, claim: Claim, shard: str | None) -> Report:
     report = Report()
-    for piece in chunk.pieces:
-        count, n = piece.scores.shape
+    for matrix in chunk.matrices:
+        count, n = matrix.scores.shape
         verdict = judge(
-            piece.scores, piece.reference, Sides.of((count, n), piece.marks, piece.where), claim
+            matrix.scores,
+            matrix.sides.get("scores"),
+            Sides.of((count, n), matrix.marks, matrix.where),
+            claim,
         )
         flags = verdict.skipped, verdict.invalid, verdict.violating, verdict.not_optimal
         part = Report(count)
@@ -77,7 +83,7 @@ def _verify_chunk(chunk: Chunk, claim: Claim, shard: str | None) -> Report:
             verdict.violating[wrong], np.nan_to_num(verdict.shortfall[wrong], nan=np.inf), -1
         )
         for index in wrong[np.argsort(-badness, kind="stable")[:_WORST]]:
-            row = chunk.first_row + piece.row(index)
+            row = chunk.first_row + matrix.row(index)
             if not verdict.violating[index]:
                 part.worst.append(WrongRow(shard, row, "not_optimal", None))
             elif verdict.invalid[index]:
@@ -90,36 +96,42 @@ def _verify_chunk(chunk: Chunk, claim: Claim, shard: str | None) -> Report:
     return report
 
 
-def _verify_file(check: Check, inputs: Inputs, shard: str | None, progress: Progress) -> Report:
+def _verify_file(check: Check, sources: Sources, shard: str | None, progress: Progress) -> Report:
     report = Report()
-    with open_inputs(inputs) as opened:
-        opened.flatten()
-        dtype = FLOATS[check.dtype] if check.dtype else opened.dtype
+    with open_arrays(sources) as arrays:
+        arrays.flatten()
+        dtype = FLOATS[check.dtype] if check.dtype else arrays.dtype
         enforced_margin(check.margin, working_dtype(dtype))
         claim = Claim(check.margin, check.norm, dtype, check.keep_invalid)
-        chunks = Aligner(opened, opened.dtype, reference_dtype=dtype)
-        with overlapped(opened, chunks, lambda chunk: _verify_chunk(chunk, claim, shard)) as parts:
+        chunks = Chunks(arrays, ReadPlan(), arrays.dtype, side_dtype=dtype)
+        with overlapped(arrays, chunks, lambda chunk: _verify_chunk(chunk, claim, shard)) as parts:
             for part in parts:
                 report.add(part)
-                progress(report.rows, opened.rows)
-    report.notes += opened.notes
+                progress(report.rows, arrays.rows)
+    report.notes += arrays.notes
     if report.rows_not_optimal:
         report.notes.append(
-            f"Rows were judged in {check.norm.upper()} and {dtype}. If they were projected "
-            "otherwise, say so with --norm and --dtype."
+            Note(
+                f"Rows were judged in {check.norm.upper()} and {dtype}. If they were projected "
+                "otherwise, say so with --norm and --dtype."
+            )
         )
     return report
 
 
-def verify_all(inputs: Inputs, check: Check, progress: Progress) -> tuple[Report, list[Failure]]:
-    report, dataset = Report(), inputs.first
-    failures = read_all(inputs, partial(_verify_file, check), report.add, progress)
-    ledger = Ledger(root_of(dataset))
-    for shard in ledger.expected() if dataset.is_dataset else ():
-        path = os.path.join(ledger.folder, shard)
-        if not os.path.exists(path) and would_hold(dataset, path):
-            fix = (
-                f"Project it with --resume or, if you dropped it, remove {ledger.record_of(shard)}."
-            )
+def _missing_shards(dataset: str) -> list[Failure]:
+    record, failures = Record(listing.root_of(dataset)), []
+    for shard in record.expected():
+        path = os.path.join(record.folder, shard)
+        if not paths.exists(path) and listing.would_hold(dataset, path):
+            fix = f"Project it with --resume or, if you dropped it, remove {record.path_of(shard)}."
             failures.append(Failure(shard, f"{path}: this shard is missing. {fix}"))
+    return failures
+
+
+def verify_all(sources: Sources, check: Check, progress: Progress) -> tuple[Report, list[Failure]]:
+    report = Report()
+    failures = read_all(sources, partial(_verify_file, check), report.add, progress)
+    if sources.first.is_dataset:
+        failures += _missing_shards(sources.first.path)
     return report, failures

@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
-from mep_cli.kernels import library, native, portable
+from mep_cli.kernels.native import loader, xla_call
+from mep_cli.kernels.portable.solve import solve as solve_anywhere
 from mep_cli.kernels.sharding import over_auto_axes, over_mapped_axes
-from mep_cli.kernels.signature import Request, Rows, Solution
+from mep_cli.kernels.signature import KernelName, Request, Rows, Solution
 from mep_cli.rules.rows import Status, check_choice
-
-KernelName = Literal["auto", "native", "portable"]
 
 
 @dataclass(frozen=True)
@@ -28,9 +26,9 @@ class Choice:
     def _solve(self, rows: Rows, request: Request) -> Solution:
         if rows.scores.size == 0:
             return _without_entries(rows, request)
-        anywhere = partial(portable.solve, request=request)
+        anywhere = partial(solve_anywhere, request=request)
         on_cpu = partial(
-            over_auto_axes, partial(native.solve, request=request, vector_path=self.vector_path)
+            over_auto_axes, partial(xla_call.solve, request=request, vector_path=self.vector_path)
         )
         if self.name == "auto":
             return jax.lax.platform_dependent(rows, cpu=on_cpu, default=anywhere)
@@ -38,18 +36,22 @@ class Choice:
 
 
 def _without_entries(rows: Rows, request: Request) -> Solution:
-    leading = rows.scores.shape[:-1]
-    still = jnp.array([-jnp.inf, -jnp.inf, jnp.inf], rows.margin.dtype)
+    def for_each_row(value: float) -> jax.Array:
+        return jnp.full((*rows.scores.shape[:-1], 1), value, rows.margin.dtype)
+
     return Solution(
-        jnp.full((*leading, 1), int(Status.SKIPPED), jnp.uint8),
-        rows.scores if request.targets else None,
-        jnp.broadcast_to(still, (*leading, 3)) if request.levels else None,
-        jnp.zeros((*leading, 2), still.dtype) if request.losses else None,
-    )
+        status=for_each_row(int(Status.SKIPPED)).astype(jnp.uint8),
+        targets=rows.scores,
+        level=for_each_row(-jnp.inf),
+        floor=for_each_row(-jnp.inf),
+        ceiling=for_each_row(jnp.inf),
+        loss=for_each_row(0),
+        loss_detail=for_each_row(0),
+    ).only(request)
 
 
 def choose(name: KernelName) -> Choice:
     check_choice("kernel", name, ("auto", "native", "portable"))
-    if name == "portable" or (name == "auto" and isinstance(library.load(), str)):
+    if name == "portable" or (name == "auto" and loader.why_missing()):
         return Choice("portable")
-    return Choice(name, library.require().vector_path())
+    return Choice(name, loader.require().vector_path())

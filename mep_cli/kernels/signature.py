@@ -1,21 +1,29 @@
-"""What a kernel takes and returns."""
+"""What a kernel takes and returns. It imports no JAX."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
-
-import jax
-import jax.numpy as jnp
+from typing import Any, Literal, NamedTuple, Protocol
 
 from mep_cli.rules.rows import Norm
+
+KernelName = Literal["auto", "native", "portable"]
+
+# A JAX array or, for the native kernel's C entry point, a NumPy one.
+Array = Any
 
 
 class Rows(NamedTuple):
     """Arrays of one rank. All but `scores` may have leading axes of length 1, for all rows."""
 
-    scores: jax.Array  # (..., n)
-    marks: jax.Array  # A boolean mask (..., n), or int32 labels (..., at least 1).
-    where: jax.Array | None  # Boolean (..., n).
-    margin: jax.Array  # (..., 1) in the working precision; NaN makes the row invalid.
+    scores: Array  # (..., n)
+    marks: Array  # A boolean mask (..., n), or int32 labels (..., at least 1).
+    where: Array | None  # Boolean (..., n).
+    margin: Array  # (..., 1) in the working precision; NaN makes the row invalid.
+
+
+# The fields of `Solution` that `Request.levels` and `Request.losses` ask for. The C++ writes each
+# group side by side, in this order.
+LEVELS = ("level", "floor", "ceiling")
+LOSSES = ("loss", "loss_detail")
 
 
 @dataclass(frozen=True)
@@ -25,53 +33,43 @@ class Request:
     levels: bool = False
     losses: bool = False
 
+    @property
+    def fields(self) -> list[str]:
+        """Those of `Solution` that are asked for, beside the status."""
+        groups = [(self.targets, ("targets",)), (self.levels, LEVELS), (self.losses, LOSSES)]
+        return [name for is_wanted, names in groups if is_wanted for name in names]
+
 
 class Solution(NamedTuple):
-    status: jax.Array  # (..., 1), a uint8 `Status`.
-    targets: jax.Array | None
-    # (..., 3) in the working precision: the level before it is rounded to the scores' dtype, the
-    # floor and the ceiling. They are -inf, -inf and +inf if nothing moves, and NaN if invalid.
-    levels: jax.Array | None
-    # (..., 2), likewise: the loss, and a detail for its gradient. In L2 that is what the exact
-    # level exceeds the rounded one by; in L1, how much of a place among the k largest u each entry
-    # at the level has. Both are 0 if nothing moves. Their last bits may differ between kernels.
-    losses: jax.Array | None
+    """A field that was not asked for is None.
+
+    The status and the targets apart, each is (..., 1) in the working precision, and is NaN for an
+    invalid row.
+    """
+
+    status: Array  # (..., 1), a uint8 `Status`.
+    targets: Array = None
+    level: Array = None  # Before it is rounded to the scores' dtype; -inf if nothing moves.
+    floor: Array = None  # -inf if nothing moves.
+    ceiling: Array = None  # +inf if nothing moves.
+    # These two are 0 if nothing moves, and their last bits may differ between kernels.
+    loss: Array = None
+    # For the gradient. In L2, what the exact level exceeds `level` by. In L1, the share of a place
+    # among the k largest u that each entry at the level has.
+    loss_detail: Array = None
+
+    @classmethod
+    def unpack(cls, status: Array, targets: Array, levels: Array, losses: Array) -> "Solution":
+        """From the C++ kernel's outputs, which are None if they were not asked for."""
+        fields: dict[str, Array] = {}
+        for names, group in ((LEVELS, levels), (LOSSES, losses)):
+            if group is not None:
+                fields |= {name: group[..., i : i + 1] for i, name in enumerate(names)}
+        return cls(status, targets, **fields)
+
+    def only(self, request: Request) -> "Solution":
+        return Solution(self.status, **{name: getattr(self, name) for name in request.fields})
 
 
 class Kernel(Protocol):
     def __call__(self, rows: Rows, request: Request) -> Solution: ...
-
-
-# Up to this many labels a row are compared with each column, which XLA fuses into the pass that
-# uses them. More are scattered into a mask.
-_COMPARED_LABELS = 32
-
-
-def sides(rows: Rows) -> tuple[jax.Array, jax.Array]:
-    """The masks of the positives and of the negatives, in the scores' shape."""
-    shape, marks = rows.scores.shape, rows.marks
-    if marks.dtype == jnp.bool_:
-        marked = marks
-    elif marks.shape[-1] <= _COMPARED_LABELS:
-        columns = jax.lax.broadcasted_iota(
-            jnp.int32, (1,) * (len(shape) - 1) + shape[-1:], len(shape) - 1
-        )
-        marked = columns == marks[..., :1]
-        for i in range(1, marks.shape[-1]):
-            marked |= columns == marks[..., i : i + 1]
-    else:
-        n = shape[-1]
-        scatter = jnp.vectorize(
-            lambda ids: jnp.zeros(n, jnp.bool_).at[ids].set(True, mode="drop"), signature="(k)->(n)"
-        )
-        marked = scatter(jnp.where(marks < 0, n, marks))
-    marked = jnp.broadcast_to(marked, shape)
-    if rows.where is None:
-        return marked, ~marked
-    return marked & rows.where, ~marked & rows.where
-
-
-def has_bad_label(rows: Rows) -> jax.Array | bool:
-    if rows.marks.dtype == jnp.bool_:
-        return False
-    return (rows.marks >= rows.scores.shape[-1]).any(axis=-1, keepdims=True)

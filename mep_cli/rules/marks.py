@@ -7,6 +7,7 @@ import numpy as np
 
 from mep_cli.rules.dtypes import FLOAT64, is_float
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.spelling import Spelling
 
 # None is an axis whose length is not known in advance, or varies.
 Shape = tuple[int | None, ...]
@@ -16,11 +17,18 @@ Place = Callable[[int], str]
 
 @dataclass(frozen=True)
 class Terms:
-    """What the user calls things: a file and flags, or arguments."""
+    """What the user calls an array, and the options that a message may point to."""
 
     name: str
-    mask: str = "mask="
-    labels: str = "labels="
+    spelling: Spelling = Spelling.KEYWORDS
+
+    @property
+    def mask(self) -> str:
+        return self.spelling.option("mask")
+
+    @property
+    def labels(self) -> str:
+        return self.spelling.option("labels")
 
 
 def check_one_of(mask: object, labels: object) -> None:
@@ -48,10 +56,12 @@ def row_or_column(n: int | None, terms: Terms) -> MepError:
     )
 
 
-def is_one_row_for_all(shape: Shape, scores: Shape, terms: Terms, may_share: bool = True) -> bool:
-    """Whether a mask of `shape` is one row that all rows share. Refuses one that does not fit."""
+def is_one_row_for_all(
+    shape: Shape, scores: Shape, terms: Terms, may_be_common: bool = True
+) -> bool:
+    """Whether a mask of `shape` is one row for all. Refuses one that does not fit."""
     n = scores[-1]
-    if may_share and len(scores) > 1 and shape:
+    if may_be_common and len(scores) > 1 and shape:
         if shape == (n,) and shape == scores[:-1]:
             raise row_or_column(n, terms)
         one_row = len(shape) in (1, 2, len(scores)) and set(shape[:-1]) <= {1}

@@ -81,7 +81,7 @@ def _margin(value: Any, scores: Tensor) -> Tensor:
 
 
 def as_rows(
-    scores: Tensor, mask: Any, labels: Any, where: Any, margin: Any, dim: int, ignore_index: int
+    scores: Tensor, margin: Any, dim: int, *, mask: Any, labels: Any, where: Any, ignore_index: int
 ) -> Rows:
     marks.check_one_of(mask, labels)
     if not isinstance(scores, Tensor) or scores.dtype == torch.bool or scores.is_complex():

@@ -72,7 +72,9 @@ def loss(
     if dim is not None and axis is not None:
         raise MepError("dim and axis are one argument; give only one")
     dim = next((given for given in (dim, axis) if given is not None), -1)
-    rows = as_rows(scores, mask, labels, where, margin, dim, ignore_index)
+    rows = as_rows(
+        scores, margin, dim, mask=mask, labels=labels, where=where, ignore_index=ignore_index
+    )
     losses = _row_losses(rows, norm)
     if reduction == "none":
         return losses.reshape(rows.leading)

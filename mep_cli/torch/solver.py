@@ -9,7 +9,7 @@ from mep_cli.rules.rows import Norm
 from mep_cli.torch.arguments import Rows
 
 _FIRST_CANDIDATES = 32
-_BLOCK = 16
+_SEGMENT = 16
 
 
 @dataclass(frozen=True)
@@ -29,14 +29,14 @@ class Solution:
 def _largest(scores: Tensor, count: int) -> Tensor:
     """The columns of each row's `count` largest entries, in order. NaN is the largest of all."""
     rows, n = scores.shape
-    blocks = n // _BLOCK
-    if blocks < 4 * count:
+    segments = n // _SEGMENT
+    if segments < 4 * count:
         return scores.topk(count, dim=1).indices
-    # They lie in the `count` blocks with the largest maxima, or past the last whole block.
-    tops = scores[:, : blocks * _BLOCK].unflatten(1, (_BLOCK, blocks)).amax(dim=1)
-    steps = torch.arange(_BLOCK, device=scores.device) * blocks
+    # They lie in the `count` segments with the largest maxima, or past the last whole segment.
+    tops = scores[:, : segments * _SEGMENT].unflatten(1, (_SEGMENT, segments)).amax(dim=1)
+    steps = torch.arange(_SEGMENT, device=scores.device) * segments
     columns = (tops.topk(count, dim=1).indices[:, None, :] + steps[:, None]).flatten(1)
-    rest = torch.arange(blocks * _BLOCK, n, device=scores.device).expand(rows, -1)
+    rest = torch.arange(segments * _SEGMENT, n, device=scores.device).expand(rows, -1)
     columns = torch.cat([columns, rest], dim=1)
     return columns.gather(1, scores.gather(1, columns).topk(count, dim=1).indices)
 

@@ -4,7 +4,8 @@ import pytest
 from support.cases import digits_like, expected, hard_rows, padded_labels
 from support.oracles import DTYPES, bits
 
-from mep_cli.checks.certificate import Claim, judge
+from mep_cli.checks.certificate import judge
+from mep_cli.checks.claim import Claim
 from mep_cli.checks.extremes import Sides
 
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])

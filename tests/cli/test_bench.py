@@ -25,6 +25,7 @@ def test_the_quadratic_rival_says_when_it_does_not_fit(mep):
     assert results[0]["ratios"]["clamp"] > 0 and "does not fit" in results[-1]["note"]
 
 
+@pytest.mark.slow
 def test_the_suite_own_scores_and_files(mep, sample, monkeypatch):
     for module in (workloads, projections):
         monkeypatch.setattr(module, "ENTRIES", 3000)

@@ -16,7 +16,7 @@ from support.processes import shell
 from mep_cli import __version__
 from mep_cli.cli.project import FormatName
 from mep_cli.formats.registry import FORMATS
-from mep_cli.kernels import library
+from mep_cli.kernels.native import loader
 
 JOB = "project s.npy --mask m.npy"
 
@@ -46,8 +46,8 @@ def test_the_summary(mep, sample):
 
 
 def test_without_the_native_kernel_the_summary_says_why(mep, refused, sample, monkeypatch):
-    monkeypatch.setattr(library, "_find", lambda: None)
-    monkeypatch.setattr(library, "load", library.load.__wrapped__)
+    monkeypatch.setattr(loader, "_find", lambda: None)
+    monkeypatch.setattr(loader, "_load", loader._load.__wrapped__)
     refused(f"{JOB} --margin 1 --kernel native --device cpu:0", "GCC or Clang")
     assert "portable kernel ran" in mep(f"{JOB} --margin 1 --device auto:0").err
 

@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from functools import partial
 
 import jax
@@ -6,16 +7,14 @@ import numpy as np
 import optax
 import pytest
 from jax.test_util import check_grads
-from support.cases import digits_like, expected, hard_rows
+from support.cases import digits_like, expected, hard_rows, losses_and_gradient, on_cpu
 from support.loss_cases import CASES, INVALID, wanted
 
 from mep_cli import levels, loss, project
 
-kernels = pytest.mark.parametrize("kernel", ["native", "portable"])
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 
 
-@kernels
 @norms
 @pytest.mark.parametrize("name", CASES)
 def test_losses_by_hand(name, norm, kernel):
@@ -35,7 +34,6 @@ def test_the_loss_of_invalid_rows_is_nan(norm):
     assert np.isnan(loss(INVALID, labels=[0] * 4, margin=1, norm=norm)).all()
 
 
-@kernels
 @pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
 def test_jacobians_by_hand(jacobian, kernel):
     def of(scores, mask, norm):
@@ -60,7 +58,6 @@ def test_jacobians_by_hand(jacobian, kernel):
         assert not in_m.any()
 
 
-@kernels
 @norms
 @pytest.mark.parametrize("function", [project, levels, loss])
 def test_against_finite_differences(function, norm, kernel, x64):
@@ -75,7 +72,6 @@ def test_against_finite_differences(function, norm, kernel, x64):
     check_grads(call, (scores, 1 + rng.random(4)), order=2 if kernel == "native" else 1, eps=1e-6)
 
 
-@kernels
 def test_composes_with_scan_checkpoint_vmap_and_hessian(kernel):
     scores, labels, _ = digits_like()
 
@@ -117,7 +113,6 @@ def test_against_optax(x64):
         np.testing.assert_allclose(*gradients, atol=1e-9)
 
 
-@kernels
 def test_bfloat16_near_minus_100_uses_the_level_before_rounding(kernel):
     scores = jnp.array([-100, -100.5, -120], jnp.bfloat16)
     value, gradient = jax.value_and_grad(lambda x: loss(x, labels=0, margin=0.75, kernel=kernel))(
@@ -138,16 +133,15 @@ def test_both_kernels_give_the_distance_to_the_projection(n, norm, x64):
     distance = (residual**2 / 2 if norm == "l2" else np.abs(residual)).sum(axis=1)
     gradients = []
     for kernel in ("native", "portable"):
-        value, back = jax.vjp(
-            partial(loss, mask=mask, margin=0.5, norm=norm, kernel=kernel), scores
-        )
+        losses = partial(loss, mask=mask, margin=0.5, norm=norm, kernel=kernel)
+        with on_cpu() if kernel == "native" else nullcontext():
+            value, gradient = losses_and_gradient(losses, scores)
         np.testing.assert_allclose(value, distance, rtol=1e-8)
-        gradients += back(np.ones(len(scores)))
+        gradients.append(gradient)
     np.testing.assert_allclose(*gradients, atol=1e-12)
     np.testing.assert_allclose(gradients[0].sum(axis=1), 0, atol=1e-6)
 
 
-@kernels
 @norms
 @pytest.mark.parametrize(("n", "score", "margin"), [(50257, -100, 1), (2, 1e6, 0.01), (2, 1, 1e-9)])
 def test_moves_far_smaller_than_an_ulp_of_the_level(n, score, margin, norm, kernel):

@@ -12,7 +12,6 @@ import mep_cli
 from mep_cli import MepError, gap, l1mep, l2mep, levels, project
 
 SCORES, LABELS, MASK = digits_like(6, 5)
-kernels = pytest.mark.parametrize("kernel", ["native", "portable"])
 
 
 @pytest.mark.parametrize("module", ["core.projection", "jobs.arrow_batch"])
@@ -32,7 +31,6 @@ def test_the_posts_names():
     assert_promises(SCORES, l2mep(SCORES, MASK, 0.3), MASK, 0.3, "l2")
 
 
-@kernels
 def test_every_way_to_name_the_positives(kernel):
     wanted = project(SCORES, MASK, margin=0.3)
     repeated = np.column_stack([LABELS, np.full(6, -100), LABELS])
@@ -50,7 +48,6 @@ def test_every_way_to_name_the_positives(kernel):
         assert_same_bits(jax.jit(call)(value), wanted)
 
 
-@kernels
 def test_axes_vmap_and_one_mask_for_all(kernel):
     scores, margins = SCORES.reshape(2, 3, 5), np.arange(6.0).reshape(2, 3)
     mask, labels = MASK.reshape(2, 3, 5), LABELS.reshape(2, 3)
@@ -140,7 +137,6 @@ def test_a_flat_mask_for_square_scores_is_ambiguous():
         project(SCORES[:5], MASK[0], margin=1)
 
 
-@kernels
 def test_bad_traced_values_make_their_rows_invalid(kernel):
     def invalid(**traced):
         call = jax.jit(lambda traced: project(SCORES, kernel=kernel, **traced))

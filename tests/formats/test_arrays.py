@@ -14,7 +14,7 @@ import safetensors.numpy
 from support.cases import digits_like, expected
 from support.oracles import assert_same_bits
 
-from mep_cli.formats import dense
+from mep_cli.formats.arrays import raw_reader
 
 PROJECT = "project bad --labels y.npy --margin 0.3 -o t.npy"
 
@@ -42,7 +42,7 @@ def test_headers_and_byte_orders(sample, projected):
 @pytest.mark.parametrize("shape", [(12, 5), (3000, 7), (40, 3, 5)])
 @pytest.mark.parametrize("kind", ["npy", "npz"])
 def test_fortran_order(kind, shape, mep, monkeypatch):
-    monkeypatch.setattr(dense, "_SLAB_BYTES", 2000)
+    monkeypatch.setattr(raw_reader, "_SLAB_BYTES", 2000)
     scores, _, mask = (
         a.reshape(*shape[:-1], -1) for a in digits_like(np.prod(shape[:-1]), shape[-1], "f8")
     )

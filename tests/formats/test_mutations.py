@@ -1,14 +1,17 @@
-"""Seeded damage to what we parse ourselves gives the right answer or exit status 2."""
+"""Seeded damage to a file gives the right answer or exit status 2."""
 
 import csv
 import io
 import json
 import random
+import re
 import tracemalloc
 import warnings
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
 from support.cases import expected
@@ -16,9 +19,9 @@ from support.files import READERS, WRITERS
 
 from mep_cli import MepError
 from mep_cli.jobs.destination import Destination
+from mep_cli.jobs.inputs.sources import Source, Sources
 from mep_cli.jobs.project import project_file
-from mep_cli.jobs.projecting import Operation
-from mep_cli.jobs.sources import Inputs, Source
+from mep_cli.jobs.solving.operation import Operation
 
 SIGNS = b"0123456789-+.,;:e \t\n\r\"'[]{}()#\\\0\xff"
 
@@ -47,9 +50,9 @@ def accepted(data):
     """The targets, or None after a clean refusal. A traceback fails the test."""
     Path("bad").write_bytes(data)
     Path("t.npy").unlink(missing_ok=True)
-    inputs = Inputs({"first": Source("bad"), "labels": Source("y.npy")})
+    sources = Sources(Source("bad"), {"labels": Source("y.npy")})
     try:
-        project_file(inputs, Operation(0.3), Destination("t.npy"))
+        project_file(sources, Operation(margin=0.3), Destination("t.npy"))
     except MepError:
         assert not Path("t.npy").exists()
         return None
@@ -80,41 +83,58 @@ def load_jsonl(data):
     )
 
 
+def load_table(table):
+    columns = [np.array(column.to_pylist(), float) for column in table.columns]
+    return np.column_stack(columns)
+
+
 LOADERS = {
     "npy": load_npy,
     "npz": load_npz,
     "safetensors": lambda data: next(iter(safetensors.numpy.load(data).values())),
     "csv": load_csv,
     "jsonl": load_jsonl,
+    "txt": lambda data: np.loadtxt(io.BytesIO(data)),
+    "parquet": lambda data: load_table(pq.ParquetFile(pa.py_buffer(data)).read()),
+    "feather": lambda data: load_table(pa.ipc.open_file(data).read_all()),
+    "arrows": lambda data: load_table(pa.ipc.open_stream(data).read_all()),
 }
+NUMBER = re.compile(rb"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?", re.IGNORECASE)
+
+
+def numbers_in(text):
+    """What a person would read: the five numbers on each of the last twelve lines that have any."""
+    unnamed = (re.sub(rb'^[^\[]*"\s*:', b"", line) for line in text.splitlines())
+    return np.array([found for line in unnamed if (found := NUMBER.findall(line))][-12:], float)
+
+
+def right_scores(kind, data, undamaged):
+    """Another reader's scores or, where that refuses the file, the only ones that it can mean."""
+    try:
+        return LOADERS[kind](data)
+    except Exception:
+        # We take text that others do not, such as 01 or .5 in JSON. In a binary file, the damage
+        # must lie in something that we have no use for.
+        return numbers_in(data) if kind in ("csv", "jsonl", "txt") else undamaged
 
 
 @pytest.mark.parametrize("kind", LOADERS)
-def test_what_is_accepted_agrees_with_another_reader(kind, sample):
-    WRITERS[kind](f"good.{kind}", sample.scores.round(2))
+def test_what_is_accepted_is_read_rightly(kind, sample):
+    undamaged = sample.scores.round(2)
+    WRITERS[kind](f"good.{kind}", undamaged)
     data = Path(f"good.{kind}").read_bytes()
     assert accepted(data) is not None
-    refusals = compared = 0
+    count = 150 if kind in ("parquet", "feather", "arrows", "txt") else 600
+    refusals = 0
     tracemalloc.start()
-    for changed in mutations(data, 0, 600, within={"npy": 128, "safetensors": 80}.get(kind)):
-        if (targets := accepted(changed)) is None:
-            refusals += 1
-            continue
-        try:
-            scores = LOADERS[kind](changed)
-        except Exception:  # We accept some text that they do not, such as 01 or .5 in JSON.
-            continue
-        compared += 1
-        np.testing.assert_array_equal(targets, expected(scores, sample.mask), err_msg=repr(changed))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert refusals > 100 and compared and peak < 50e6
-
-
-@pytest.mark.parametrize("kind", ["parquet", "feather", "arrows", "txt"])
-def test_other_formats_end_cleanly(kind, sample):
-    WRITERS[kind](f"good.{kind}", sample.scores)
-    results = [
-        accepted(changed) for changed in mutations(Path(f"good.{kind}").read_bytes(), 1, 150)
-    ]
-    assert all(targets is None or len(targets) == 12 for targets in results)
+    try:
+        for changed in mutations(data, 0, count, within={"npy": 128, "safetensors": 80}.get(kind)):
+            if (targets := accepted(changed)) is None:
+                refusals += 1
+                continue
+            wanted = expected(right_scores(kind, changed, undamaged), sample.mask)
+            np.testing.assert_array_equal(targets, wanted, err_msg=repr(changed))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert count / 6 < refusals < count and peak < 50e6

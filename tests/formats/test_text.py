@@ -11,7 +11,7 @@ from support.cases import expected
 from support.files import json_lines
 from support.oracles import assert_same_bits
 
-from mep_cli.formats import lines
+from mep_cli.formats.text import lines
 
 ROWS = "2.0,3.0,0.5\n5.5,3.0,-inf\n"
 TARGETS = [[3, 2, 0.5], [5.5, 3, -np.inf]]

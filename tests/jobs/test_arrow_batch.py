@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 from functools import partial
 
 import jax
@@ -31,3 +33,46 @@ def test_invalid_rows():
         [3, 2],
         None,
     ]
+
+
+FORKING = """
+import multiprocessing, sys
+import numpy as np, pyarrow as pa
+from mep_cli import MepError, project_batch
+from mep_cli.kernels.native import loader
+
+if sys.argv[1] == "portable":
+    loader._find = lambda: None
+
+def work(rows):
+    scores = pa.FixedSizeListArray.from_arrays(np.tile(np.float32([2, 3]), rows), 2)
+    batch = pa.record_batch({"x": scores, "y": np.zeros(rows, int)})
+    try:
+        return project_batch(batch, "x", labels="y", margin=1)["x"][-1].as_py()
+    except MepError as error:
+        return str(error)
+
+def in_children():
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        return pool.map_async(work, [300_000] * 2).get(120)[-1]
+
+for result in (in_children(), work(300_000), in_children(), "jax" in sys.modules):
+    print(result)
+"""
+
+
+def forking(kernel, folder):
+    """What a child gets before the parent has projected, the parent, and a child after that."""
+    command = [sys.executable, "-c", FORKING, kernel]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.splitlines()
+
+
+def test_works_after_a_fork_and_loads_no_jax(tmp_path):
+    assert forking("native", tmp_path) == ["[3.0, 2.0]"] * 3 + ["False"]
+
+
+def test_without_the_native_kernel_a_forked_child_is_told_to_spawn(tmp_path):
+    before, parent, after, _ = forking("portable", tmp_path)
+    assert before == parent == "[3.0, 2.0]" and '"spawn"' in after

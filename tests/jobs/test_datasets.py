@@ -1,8 +1,10 @@
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import jax
@@ -14,9 +16,7 @@ import pytest
 from support.cases import digits_like, expected
 from support.files import save_table
 from support.oracles import assert_same_bits
-from support.processes import environment, start, wait_until
-
-from mep_cli.jobs.ledger import digest
+from support.processes import environment, open_when_read, start, wait_until
 
 JOB = "project in --labels :y --margin 0.3"
 NAMES = ["split=a/part-2.parquet", "split=a/part-10.parquet", "split=b/part-0.parquet"]
@@ -63,7 +63,7 @@ def test_a_hive_folder(dataset, mep):
     assert mep("stats in/*/part-?.parquet:x --labels :y --json").json["rows"] == 26
 
 
-def test_shares_follow_the_natural_order(dataset, mep):
+def test_job_arrays_follow_the_natural_order(dataset, mep):
     mep(f"{JOB} -o out --shard 1/2")
     assert list(outputs("out")) == [NAMES[1]]
     assert NAMES[2] in mep("verify out --labels :y --margin 0.3", status=2).err
@@ -108,32 +108,6 @@ def test_resume_skips_only_what_is_finished_and_unchanged(dataset, mep):
     os.remove(f"out/{NAMES[2]}")
     assert resumed() == 1
     assert mep(f"{JOB} -o out --json").json["shards_resumed"] == 0
-
-
-def test_a_version_1_record_as_the_manual_describes_it(dataset, mep):
-    name = NAMES[0]
-    Path("out/_mep/v1", f"{name}.record").mkdir(parents=True)
-    Path("out", name).parent.mkdir()
-    Path("out", name).write_bytes(b"finished")
-    given, written = Path("in", name).stat(), Path("out", name).stat()
-    source = [given.st_size, given.st_mtime_ns, given.st_ino, given.st_ctime_ns]
-    options = {
-        "margin": 0.3,
-        "norm": "l2",
-        "levels": False,
-        "dtype": None,
-        "keep_invalid": False,
-        "device": "auto",
-        "kernel": "auto",
-    }
-    recipe = digest(
-        {"first": [None, *source], "labels": ["y", *source]}, None, options, [None, None]
-    )
-    record = digest(recipe, [written.st_size, written.st_mtime_ns, written.st_ino])
-    Path("out/_mep/v1", f"{name}.record", f"{record}-1-2-3-4").touch()
-    summary = mep(f"{JOB} -o out --resume --shard 0/3 --json").json
-    assert (summary["shards_resumed"], summary["rows"], summary["rows_skipped"]) == (1, 10, 3)
-    assert digest(1, "a") == "4a72386a027702c1f4fdf182d13b7143"
 
 
 def test_killed_and_resumed_by_two_processes_equals_unbroken(mep):
@@ -212,6 +186,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bits(mep, tmp_path):
     mep(f"{JOB} -o local")
     Path("in/bad.parquet").write_bytes(b"PAR1\x15broken")
     os.mkdir("elsewhere")
+    os.rename("in/20.parquet", "aside")
+    os.mkfifo("in/20.parquet")  # Whoever takes this shard holds it until it is killed.
     processes = []
 
     def dask(*arguments):
@@ -237,6 +213,15 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bits(mep, tmp_path):
             subprocess.Popen(command, cwd="elsewhere", env=environment(), stderr=subprocess.DEVNULL)
         )
 
+    def has_a_fifo_open():
+        """Runs on a worker. Its process id, if it is reading that shard."""
+        for descriptor in range(1024):
+            with suppress(OSError):
+                if os.path.samestat(os.fstat(descriptor), fifo):
+                    return os.getpid()
+        return None
+
+    fifo = os.stat("in/20.parquet")
     try:
         dask("scheduler", "--port", "0")
         for _ in range(2):
@@ -251,10 +236,15 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_bits(mep, tmp_path):
         with Client(scheduler_file=tmp_path / "scheduler.json", timeout=120) as client:
             client.wait_for_workers(2, timeout=120)
             address = client.scheduler.address
-        run = start(f"{JOB} -o out --scheduler {address}")
-        wait_until(lambda: len(list(Path("out").glob("*.parquet"))) >= 3)
-        processes[-1].kill()
-        errors = run.communicate(timeout=300)[1].decode()
+            run = start(f"{JOB} -o out --scheduler {address}")
+            processes.append(run)
+            with open_when_read("in/20.parquet"):
+                wait_until(lambda: any(client.run(has_a_fifo_open).values()))
+                (holder,) = filter(None, client.run(has_a_fifo_open).values())
+                os.replace("aside", "in/20.parquet")
+                assert not Path("out/20.parquet").exists()
+                os.kill(holder, signal.SIGKILL)
+                errors = run.communicate(timeout=300)[1].decode()
     finally:
         for process in processes:
             process.kill()

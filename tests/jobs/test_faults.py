@@ -1,6 +1,7 @@
-"""Real processes, on which things go wrong. Inputs and older outputs must survive."""
+"""Runs in which things go wrong. Inputs and older outputs must survive."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from support.files import write_stream
 from support.oracles import assert_same_bits
 from support.processes import environment, shell, start, wait_until
 
-from mep_cli.jobs.output import FileOutput
+from mep_cli.storage.output import open_output
 
 REST = "--labels y.npy --margin 0.3"
 
@@ -68,6 +69,17 @@ def test_a_signal_while_the_input_stalls(number, status, intact):
     assert process.stderr.read() == b""
 
 
+def test_a_signal_removes_a_temporary_file_that_has_a_name(intact):
+    script = "import os; vars(os).pop('O_TMPFILE', 0); from mep_cli.cli.main import main; main()"
+    command = [sys.executable, "-c", script, *f"project - {REST} -o out.npy".split()]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment()) as process:
+        process.stdin.write(Path("s.npy").read_bytes()[:1000])
+        process.stdin.flush()
+        wait_until(lambda: any(Path().glob(".*.mep-tmp")))
+        process.terminate()
+        assert process.wait(60) == 143
+
+
 @pytest.mark.parametrize("kind", ["npy", "csv"])
 def test_a_signal_while_the_output_stalls(kind, intact):
     process = start(f"project s.npy {REST} -o - --to {kind}")
@@ -77,10 +89,13 @@ def test_a_signal_while_the_output_stalls(kind, intact):
 
 
 @pytest.mark.parametrize("output", ["out.npy", "new.parquet", "new.npz", "new.csv"])
-def test_a_failed_write(output, intact):
-    done = shell(f"ulimit -f 5000; mep project s.npy {REST} -o {output}")
-    assert done.returncode == 2 and done.stderr.count("\n") == 1
-    assert f"{output}: cannot be written" in done.stderr
+def test_a_failed_write(output, intact, refused):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5_000_000, limits[1]))
+    try:
+        refused(f"project s.npy {REST} -o {output}", f"{output}: cannot be written")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 @linux
@@ -107,11 +122,11 @@ def test_an_unwritable_folder_is_found_before_the_work(intact):
 @pytest.mark.parametrize(
     "kind", ["npy", "npz", "safetensors", "parquet", "arrow", "feather", "csv", "jsonl"]
 )
-def test_a_stream_that_fails_late_does_not_look_whole(kind, mep, sample, refused):
+def test_a_stream_that_fails_late_does_not_look_whole(kind, piped, sample, refused):
     np.save("row.npy", [[0, 1, 0, 0, 0]])
     np.savetxt("long.txt", np.ones(13))  # The fault shows only after the last row is written.
-    done = shell(f"mep project s.npy --labels long.txt --margin 1 --to {kind} -o - > cut")
-    assert done.returncode == 2
+    command = f"project s.npy --labels long.txt --margin 1 --to {kind} -o -"
+    Path("cut").write_bytes(piped(command, status=2))
     refused("verify cut --mask row.npy --margin 0", "cut: ")
     if kind == "arrow":
         with pytest.raises((pa.ArrowException, OSError)):
@@ -171,9 +186,9 @@ def test_permissions_and_links(sample):
 
 def test_where_files_cannot_be_nameless(mep, monkeypatch):
     monkeypatch.setattr(os.path, "isdir", lambda path: False)  # As if there were no /proc.
-    with FileOutput("t") as output:
+    with open_output("t") as output:
         output.write(b"whole")
-    with pytest.raises(RuntimeError), FileOutput("t") as output:
+    with pytest.raises(RuntimeError), open_output("t") as output:
         output.write(b"part")
         assert len(os.listdir()) == 2
         raise RuntimeError

@@ -10,7 +10,7 @@ import pytest
 from support.cases import digits_like
 from support.files import READERS, WRITERS, write_stream
 from support.oracles import assert_same_bits
-from support.processes import shell, start
+from support.processes import piped_in, shell, start
 
 REST = "--mask m.npy --margin 0.3"
 
@@ -34,12 +34,13 @@ def succeeds(script):
         ("jsonl", "jsonl"),
     ],
 )
-def test_through_a_pipe(given, sent, sample):
+def test_through_a_pipe(given, sent, sample, piped):
     WRITERS[given](f"in.{given}", sample.scores)
-    succeeds(
-        f"cat in.{given} | mep project - {REST} | tee out | mep verify - --scores <(cat "
-        f"in.{given}) {REST}"
-    )
+    scores = Path(f"in.{given}").read_bytes()
+    targets = piped(f"project - {REST}", scores)
+    with piped_in(scores) as descriptor:
+        piped(f"verify - --scores /dev/fd/{descriptor} {REST}", targets)
+    Path("out").write_bytes(targets)
     assert_same_bits(READERS[sent]("out"), sample.targets)
 
 

@@ -1,12 +1,19 @@
 // Runs every vector path under the sanitizers, on odd widths and on unaligned buffers that end
-// where their data does. All paths must give the same bytes. `.ci/run` builds and runs it.
+// where their data does. All paths must give the same bytes, and so must any number of threads.
+// `.ci/run` builds and runs it.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
 #include <cmath>
 #include <cstdio>
 #include <cstring>
 #include <memory>
 #include <random>
+#include <thread>
 #include <vector>
 
+#include "mep.h"
 #include "task.h"
 
 namespace mep {
@@ -86,7 +93,7 @@ bool paths_agree(mep::Dtype dtype, mep::Norm norm, int64_t n, int variant, int64
     task.levels = results[2].data();
     const Buffer losses(rows * 2 * work);  // Their last bits may differ by path.
     task.losses = variant & 4 ? losses.data() : nullptr;
-    // The later share goes first, so that a write past the end of the earlier one would show.
+    // The later span goes first, so that a write past the end of the earlier one would show.
     const int64_t split = random_bits() % (rows + 1);
     if (!path(task, split, rows) || !path(task, 0, split)) return false;
     for (int64_t r = 0; r < rows; ++r) moved += task.status[r] == mep::kMoved;
@@ -96,10 +103,53 @@ bool paths_agree(mep::Dtype dtype, mep::Norm norm, int64_t n, int variant, int64
   return true;
 }
 
+// The C entry point, on enough rows for every thread, from several callers and from a forked child.
+bool threads_agree(int64_t n) {
+  const int64_t rows = 2'000'000 / n + 3;
+  Buffer scores(rows * n * 4), labels(rows * 4);
+  for (int64_t r = 0; r < rows; ++r) {
+    fill_row(scores, 4, r * n, n, mep::Dtype::kFloat32);
+    labels.set<int32_t>(r, random_bits() % n);
+  }
+  const float margin = 0.3f;
+  const auto solve = [&](int threads) {
+    std::vector<Buffer> results;
+    results.emplace_back(rows);
+    results.emplace_back(scores.size);
+    mep_call call{MEP_FLOAT32, MEP_L2, {scores.data(), rows, n}};
+    call.labels = {labels.data(), rows, 1};
+    call.margin = {&margin, 1, 1};
+    call.status = results[0].data();
+    call.targets = results[1].data();
+    if (mep_solve_v1(&call, mep_vector_path(0), threads) != MEP_DONE) results.clear();
+    return results;
+  };
+  const auto alone = solve(1);
+  std::atomic<bool> agree{!alone.empty()};
+  std::vector<std::thread> callers;
+  for (const int threads : {2, 3, 64}) {
+    callers.emplace_back([&, threads] {
+      if (solve(threads) != alone) agree = false;
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+
+  const pid_t child = fork();
+  if (child == 0) _exit(solve(4) != alone);
+  int status = -1;
+  waitpid(child, &status, 0);
+  return agree && status == 0;
+}
+
 }  // namespace
 
 int main() {
   int passed = 0, failed = 0;
+  for (const int64_t n : {3, 100, 1001, 200'000}) {
+    const bool ok = threads_agree(n);
+    if (!ok) std::printf("threads differ: width %d\n", int(n));
+    ++(ok ? passed : failed);
+  }
   int64_t moved = 0;
   for (const int64_t n : {1,  2,   3,   5,   7,   8,   9,   15,  17,   31,   33,   63,   64,
                           65, 127, 128, 129, 191, 192, 193, 511, 1001, 1025, 4095, 4097, 9001}) {

@@ -5,21 +5,28 @@ import ml_dtypes
 import numpy as np
 import pytest
 from scipy.optimize import isotonic_regression, linprog
-from support.cases import hard_rows, padded_labels
+from support.cases import hard_rows, on_cpu, padded_labels
 from support.oracles import DTYPES, assert_promises, assert_same_bits
 
 from mep_cli import levels, project
-from mep_cli.kernels import library
+from mep_cli.kernels.native import loader
 
 pytestmark = pytest.mark.usefixtures("x64")
-kernels = pytest.mark.parametrize("kernel", ["native", "portable"])
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 dtypes = pytest.mark.parametrize("dtype", DTYPES, ids=str)
+
+# Compiling the portable kernel takes a second or two, so tests use the same few shapes.
+ROWS, NARROW, WIDE, WIDEST = 51, 9, 300, 9001
+
+
+def native(*arrays, **options):
+    with on_cpu():
+        return np.asarray(project(*arrays, kernel="native", **options))
 
 
 @norms
 @dtypes
-@pytest.mark.parametrize("n", [2, 9, 300])
+@pytest.mark.parametrize("n", [2, NARROW, WIDE])
 def test_both_kernels_keep_the_promises_with_the_same_bits(n, dtype, norm):
     scores, mask = hard_rows(n, dtype)
     where = np.random.default_rng(0).random(scores.shape) < 0.9
@@ -27,38 +34,35 @@ def test_both_kernels_keep_the_promises_with_the_same_bits(n, dtype, norm):
     scores[~where & (np.arange(n) % 2 == 0)] = np.nan
     for margin in (0.3, 0.0, 7.0):
         options = {"margin": margin, "norm": norm, "where": where}
-        targets = project(scores, mask, kernel="native", **options)
+        targets = native(scores, mask, **options)
         assert_promises(scores, targets, mask, margin, norm, where)
-        for kernel in ("native", "portable"):
-            assert_same_bits(project(scores, mask, kernel=kernel, **options), targets)
-            assert_same_bits(project(targets, mask, kernel=kernel, **options), targets)
+        for given in (scores, targets):
+            assert_same_bits(native(given, mask, **options), targets)
+            assert_same_bits(project(given, mask, kernel="portable", **options), targets)
 
 
 @norms
 @pytest.mark.parametrize("n", [1, 3, 4, 7, 8, 15, 16, 17, 33, 63, 64, 65, 127, 128, 129, 192, 193])
 def test_widths_around_the_vector_sizes(n, norm):
     scores, mask = hard_rows(n, np.float32)
-    assert_promises(
-        scores, project(scores, mask, margin=0.3, norm=norm, kernel="native"), mask, 0.3, norm
-    )
+    assert_promises(scores, native(scores, mask, margin=0.3, norm=norm), mask, 0.3, norm)
 
 
 @norms
 @dtypes
-@pytest.mark.parametrize("n", [37, 1000, 9001])
+@pytest.mark.parametrize("n", [37, 1000, WIDEST])
 def test_every_vector_path_and_label_ids_give_the_portable_bits(n, dtype, norm, monkeypatch):
     scores, mask = hard_rows(n, dtype, seed=1)
-    targets = project(scores, mask, margin=0.3, norm=norm, kernel="portable")
-    for path in library.require().vector_paths:
+    padding = ((0, 0), (0, WIDEST - n))  # Negatives of -inf change nothing.
+    widest = np.pad(scores, padding, constant_values=-np.inf), np.pad(mask, padding)
+    targets = np.asarray(project(*widest, margin=0.3, norm=norm, kernel="portable"))[:, :n]
+    for path in loader.require().vector_paths:
         monkeypatch.setenv("MEP_VECTOR_PATH", path)
-        assert_same_bits(project(scores, mask, margin=0.3, norm=norm, kernel="native"), targets)
+        assert_same_bits(native(scores, mask, margin=0.3, norm=norm), targets)
         labels = padded_labels(mask)
-        assert_same_bits(
-            project(scores, labels=labels, margin=0.3, norm=norm, kernel="native"), targets
-        )
+        assert_same_bits(native(scores, labels=labels, margin=0.3, norm=norm), targets)
 
 
-@kernels
 @norms
 def test_a_row_depends_on_neither_its_neighbours_nor_its_padding(kernel, norm):
     scores, mask = hard_rows(100, np.float32, copies=40)
@@ -72,7 +76,6 @@ def test_a_row_depends_on_neither_its_neighbours_nor_its_padding(kernel, norm):
     assert_same_bits(project(padded[0], padded[1], where=padded[2], **options)[:, :100], whole)
 
 
-@kernels
 @norms
 def test_a_very_wide_row_in_which_everything_moves(kernel, norm):
     n = 2**21 + 3
@@ -83,7 +86,6 @@ def test_a_very_wide_row_in_which_everything_moves(kernel, norm):
     np.testing.assert_allclose([floor, ceiling], [level, level - 1.5], atol=1e-6)
 
 
-@kernels
 def test_against_scipy(kernel):
     rng = np.random.default_rng(5)
     scores, mask = (
@@ -110,10 +112,9 @@ def test_against_scipy(kernel):
         assert np.abs(z1 - x).sum() == pytest.approx(best.fun, abs=1e-9)
 
 
-@kernels
 @norms
 @dtypes
-@pytest.mark.parametrize("n", [4, 260])
+@pytest.mark.parametrize("n", [NARROW, WIDE])
 def test_special_rows(n, dtype, norm, kernel):
     inf, nan, largest = np.inf, np.nan, float(ml_dtypes.finfo(dtype).max)
     rows = [
@@ -128,11 +129,12 @@ def test_special_rows(n, dtype, norm, kernel):
         ([largest, largest, largest], [1, 0, 0], "invalid"),
         ([-largest, -largest, -largest], [1, 1, 0], "invalid"),
     ]
+    rows = (rows * ROWS)[:ROWS]
     scores, mask = np.full((len(rows), n), 7, dtype), np.zeros((len(rows), n), bool)
     scores[:, -3:], mask[:, -3:] = [row[0] for row in rows], [row[1] for row in rows]
     options = {
         "margin": largest / 4,
-        "where": np.arange(n) >= n - 3,
+        "where": np.tile(np.arange(n) >= n - 3, (ROWS, 1)),
         "norm": norm,
         "kernel": kernel,
     }
@@ -145,7 +147,6 @@ def test_special_rows(n, dtype, norm, kernel):
     np.testing.assert_array_equal(ceiling, np.where(invalid, nan, inf))
 
 
-@kernels
 @norms
 def test_a_constant_margin_survives_the_compiler(kernel, norm):
     scores, mask = hard_rows(20, np.float32)
@@ -161,11 +162,16 @@ def test_a_constant_margin_survives_the_compiler(kernel, norm):
     assert_promises(scores, targets, mask, 0.7, norm)
 
 
-@kernels
 @dtypes
 def test_a_row_that_is_all_finfo_min_has_an_l2_answer(dtype, kernel):
-    scores, mask = (
-        np.full((1, 3), ml_dtypes.finfo(dtype).min, dtype),
-        np.array([[True, False, False]]),
-    )
-    assert_promises(scores, project(scores, mask, margin=1, kernel=kernel), mask, 1, "l2")
+    scores = np.full((ROWS, NARROW), ml_dtypes.finfo(dtype).min, dtype)
+    mask, where = (np.tile(np.arange(NARROW) < count, (ROWS, 1)) for count in (1, 3))
+    targets = project(scores, mask, margin=1, where=where, kernel=kernel)
+    assert_promises(scores, targets, mask, 1, "l2", where)
+
+
+def test_the_portable_kernel_runs_on_the_device_that_was_asked_for(pytestconfig):
+    platform, _, index = pytestconfig.getoption("--device").partition(":")
+    scores, mask = hard_rows(NARROW, np.float32)
+    targets = project(scores, mask, margin=1, where=np.ones_like(mask), kernel="portable")
+    assert targets.devices() == {jax.devices(platform)[int(index or 0)]}

@@ -14,14 +14,14 @@ from support.oracles import assert_same_bits
 from support.processes import environment
 
 from mep_cli import MepError, levels, loss, project
-from mep_cli.kernels import library
+from mep_cli.kernels.native import loader
 
 
 def test_the_native_kernel_is_built_and_is_the_default_on_a_cpu():
-    assert not isinstance(library.load(), str), library.load()
+    assert loader.why_missing() is None
     scores, labels, _ = digits_like()
     assert (
-        library.SYMBOL
+        loader.XLA_ENTRY
         in jax.jit(lambda x: project(x, labels=labels, margin=1)).lower(scores).as_text()
     )
 
@@ -80,6 +80,7 @@ np.save("out.npy", mep_cli.project(*np.load("in.npz").values(), margin=0.3, kern
     assert_same_bits(np.load(tmp_path / "out.npy"), expected(scores, mask))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", ["auto", "portable"])
 def test_sharded_rows_stay_sharded(kernel, tmp_path):
     script = Path(__file__).with_name("sharded_rows.py")

@@ -20,6 +20,7 @@ def examples(page):
     return re.findall(r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, mep):
     shutil.copytree(ROOT / "sample_data", "sample_data")
@@ -57,6 +58,7 @@ def test_the_json_keys_are_the_manuals(mep, sample):
         assert set(report) == set(re.findall(r"`(\w+)`", listed))
 
 
+@pytest.mark.slow
 def test_the_training_example(tmp_path):
     command = [sys.executable, ROOT / "docs/examples/digits.py", "--seeds", "2", "--steps", "150"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)

@@ -2,22 +2,37 @@
 
 import ast
 import re
+from graphlib import TopologicalSorter
 from importlib.metadata import version
 
 import mep_cli
 
 ALLOWED = {
     "rules": set(),
+    "storage": set(),
     "kernels": set(),
     "checks": set(),
-    "formats": set(),
+    "formats": {"storage"},
     "torch": set(),
     "core": {"kernels"},
-    "bench": {"core", "torch"},
-    "jobs": {"formats", "checks", "core"},
-    "cli": {"jobs", "bench"},
+    "jobs": {"storage", "formats", "checks", "kernels"},
+    "bench": {"storage", "kernels", "core", "torch", "jobs"},
+    "cli": {"storage", "jobs", "bench"},
 }
-USES_JAX = {"kernels", "core", "bench"}
+USES_JAX = ("kernels", "core", "bench", "jobs.solving.jitted", "jobs.solving.devices")
+# `bench` makes files for the commands that it times, and the loader finds the compiled kernel.
+TOUCHES_FILES = ("storage", "bench", "kernels.native.loader")
+FILE_CALLS = re.compile(
+    r"\b(os\.path\.(l?exists|is(file|dir|link)|realpath|abspath|getsize)"
+    r"|os\.(l?stat|fstat|open|read|listdir|scandir|walk|mkdir|makedirs|unlink|remove|replace)"
+    r"|(?<![\w.])(?<!def )open|Path|glob\.\w+|tempfile\.\w+|shutil\.\w+|mmap\.mmap)\("
+)
+
+
+def modules(root):
+    """Each module's name below `mep_cli`, and its text."""
+    for path in (root / "mep_cli").glob("*/**/*.py"):
+        yield ".".join(path.relative_to(root / "mep_cli").with_suffix("").parts), path.read_text()
 
 
 def imports(nodes):
@@ -29,16 +44,30 @@ def imports(nodes):
 
 
 def test_packages_import_only_what_they_may(root):
-    for path in (root / "mep_cli").glob("*/**/*.py"):
-        package, tree = path.relative_to(root).parts[1], ast.parse(path.read_text())
+    for module, text in modules(root):
+        package, tree = module.split(".")[0], ast.parse(text)
         names = list(imports(ast.walk(tree)))
         used = {name.split(".")[1] for name in names if name.startswith("mep_cli.")}
-        assert used <= ALLOWED[package] | {package, "rules", "__version__"}, path
-        assert package in USES_JAX or not any(name.split(".")[0] == "jax" for name in names), path
-        if package == "jobs":
-            assert not any(name.startswith("mep_cli.core") for name in imports(tree.body)), path
+        assert used <= ALLOWED[package] | {package, "rules", "__version__"}, module
+        if any(name.split(".")[0] == "jax" for name in names):
+            assert module.startswith(USES_JAX), module
         prints = any(isinstance(n, ast.Name) and n.id == "print" for n in ast.walk(tree))
-        assert package == "cli" or not prints, path
+        assert package == "cli" or not prints, module
+
+
+def test_no_modules_import_each_other(root):
+    """Not by way of others, nor inside a function."""
+    texts = {f"mep_cli.{module}": text for module, text in modules(root)}
+    graph = {}
+    for module, text in texts.items():
+        names = set(imports(ast.walk(ast.parse(text))))
+        graph[module] = (names | {name.rpartition(".")[0] for name in names}) & set(texts)
+    assert len(list(TopologicalSorter(graph).static_order())) == len(texts)
+
+
+def test_only_storage_touches_files(root):
+    for module, text in modules(root):
+        assert module.startswith(TOUCHES_FILES) or not FILE_CALLS.search(text), module
 
 
 def test_the_architecture_page_lists_the_packages(root):

@@ -1,11 +1,11 @@
 import doctest
 import subprocess
 import sys
+from functools import partial
 
-import jax
 import numpy as np
 import pytest
-from support.cases import digits_like, hard_rows, padded_labels
+from support.cases import digits_like, hard_rows, losses_and_gradient, padded_labels
 from support.loss_cases import CASES, INVALID, wanted
 
 import mep_cli
@@ -16,8 +16,19 @@ from mep_cli.torch import MEPLoss, loss, losses  # noqa: E402
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 
 
+@pytest.fixture(autouse=True)
+def device(pytestconfig):
+    """New tensors go on the device that --device names."""
+    name = pytestconfig.getoption("--device")
+    if name.startswith("tpu"):
+        pytest.skip("PyTorch has no TPU device of its own")
+    with torch.device(name.replace("gpu", "cuda")) as chosen:
+        yield chosen
+
+
 def test_docstring_examples():
-    result = doctest.testmod(losses)
+    with torch.device("cpu"):  # Other tensors print their device.
+        result = doctest.testmod(losses)
     assert result.attempted and not result.failed
 
 
@@ -38,7 +49,7 @@ def test_losses_by_hand(name, norm):
     value = loss(x, norm=norm, **options | {"margin": m})
     value.backward()
     for actual, right in zip((value.detach(), x.grad, m.grad), wanted(name, norm), strict=True):
-        np.testing.assert_allclose(actual, right, rtol=1e-6)
+        np.testing.assert_allclose(actual.cpu(), right, rtol=1e-6)
 
 
 @norms
@@ -58,12 +69,12 @@ def test_matches_jax(n, most, norm, x64):
     where = np.random.default_rng(0).random(scores.shape) < 0.9
     for options in ({"mask": mask, "where": where}, {"labels": padded_labels(mask)}):
         options |= {"margin": 0.5, "norm": norm}
-        value, back = jax.vjp(lambda x, options=options: mep_cli.loss(x, **options), scores)
+        value, gradient = losses_and_gradient(partial(mep_cli.loss, **options), scores)
         x = torch.tensor(scores, requires_grad=True)
         ours = loss(x, reduction="none", **options)
         ours.sum().backward()
-        np.testing.assert_allclose(ours.detach(), value, atol=1e-6, rtol=1e-6)
-        np.testing.assert_allclose(x.grad, back(np.ones(len(scores)))[0], atol=1e-6)
+        np.testing.assert_allclose(ours.detach().cpu(), value, atol=1e-6, rtol=1e-6)
+        np.testing.assert_allclose(x.grad.cpu(), gradient, atol=1e-6)
 
 
 @norms
@@ -93,11 +104,11 @@ def test_reductions_ignore_index_and_dim():
     assert loss(scores[:0], labels=labels[:0], margin=1, axis=1, reduction="none").shape == (0,)
 
 
-def test_autocast_and_bfloat16_near_minus_100():
+def test_autocast_and_bfloat16_near_minus_100(device):
     layer = torch.nn.Linear(1, 3)
     layer.weight.data.zero_()
     layer.bias.data = torch.tensor([-100, -100.5, -120])
-    with torch.autocast("cpu", torch.bfloat16):
+    with torch.autocast(device.type, torch.bfloat16):
         value = MEPLoss(0.75)(layer(torch.ones(1, 1)), torch.tensor([0]))
     value.backward()
     assert value.dtype == torch.float32 and value == 0.125**2

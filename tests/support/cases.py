@@ -56,11 +56,28 @@ def digits_like(rows=12, n=5, dtype=np.float32, seed=0):
     return rng.standard_normal((rows, n)).astype(dtype), labels, labels[:, None] == np.arange(n)
 
 
+def on_cpu():
+    import jax
+
+    return jax.default_device(jax.devices("cpu")[0])
+
+
 def expected(scores, mask, margin=0.3, **options):
     """The library's targets, which tests/kernels holds to the oracles."""
     import jax
 
     import mep_cli
 
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), on_cpu():
         return np.asarray(mep_cli.project(scores, mask, margin=margin, **options))
+
+
+def losses_and_gradient(losses, scores):
+    """Each row's loss, and the gradient of their sum, from one compiled function."""
+    import jax
+
+    def both(x):
+        value, back = jax.vjp(losses, x)
+        return value, back(jax.numpy.ones_like(value))[0]
+
+    return [np.asarray(result) for result in jax.jit(both)(scores)]

@@ -1,0 +1,37 @@
+"""What .npz and safetensors share: arrays that have names."""
+
+from abc import abstractmethod
+from collections.abc import Collection
+
+from mep_cli.formats.contents import Content
+from mep_cli.formats.interface import Array, File, Layout
+from mep_cli.rules.errors import MepError
+
+
+class Container(File):
+    """A file of named arrays."""
+
+    @abstractmethod
+    def open_member(self, key: str) -> Array: ...
+
+    def select(self, name: str | None, content: Content, taken: Collection[str]) -> Array:
+        free = [key for key in self.names if key not in taken]
+        if name is None and len(free) > 1:
+            raise self.ambiguous(content, free)
+        if name is None and not free:
+            raise MepError(f"{self.name}: has no array left for the {content}. Give another file.")
+        if name is not None and name not in self.names:
+            raise MepError(
+                f"{self.name}: has no array {name!r}. Use one of:  {self.arguments(self.names)}"
+            )
+        return self.open_member(free[0] if name is None else name)
+
+
+def carried_members(layout: Layout, file: File, format_name: str) -> tuple[str, list[str]]:
+    """The results' name in a container, and the members of the scores' own that go with them."""
+    if not isinstance(file, Container) or file.format != format_name:
+        return layout.added_name or "target", []
+    if layout.added_name in file.names:
+        raise MepError(f"{file.name}: already has an array {layout.added_name!r}. Pick a new name.")
+    key = layout.added_name or layout.scores.keys[0]
+    return key, [member for member in file.names if member != key]

@@ -1,0 +1,1 @@
+"""Tables of Arrow batches: Parquet, Feather, Arrow streams and batches in memory."""

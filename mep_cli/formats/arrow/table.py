@@ -1,0 +1,160 @@
+"""A table whose items arrive as Arrow record batches."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from mep_cli.formats.arrow.encoding import Encoding, is_spark_vector
+from mep_cli.formats.arrow.types import (
+    is_list,
+    is_text,
+    leaf_of,
+    numpy_dtype,
+    storage_of,
+)
+from mep_cli.formats.blocks import Block, aligned_empty
+from mep_cli.formats.contents import Content
+from mep_cli.formats.interface import ReadPlan
+from mep_cli.formats.tables.table import Batch, Kind, Table
+from mep_cli.rules.errors import MepError
+from mep_cli.rules.marks import Shape
+from mep_cli.rules.notes import Note
+from mep_cli.storage.errors import reading
+from mep_cli.storage.reader import ByteReader
+
+_KINDS: dict[str, Kind] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
+
+
+@contextmanager
+def reading_arrow(name: str) -> Iterator[None]:
+    with reading(name, pa.ArrowException, UnicodeDecodeError):
+        try:
+            yield
+        except pa.ArrowNotImplementedError as error:
+            raise MepError(
+                f"{name}: has a column that pyarrow cannot read ({error}). Convert or drop it."
+            ) from None
+
+
+def _pandas_index(schema: pa.Schema) -> list[object]:
+    """The names of index columns, or the description of a range."""
+    try:
+        return list(json.loads((schema.metadata or {})[b"pandas"])["index_columns"])
+    except (KeyError, ValueError, TypeError):
+        return []
+
+
+class ArrowTable(Table):
+    """Subclasses supply the batches."""
+
+    def __init__(self, reader: ByteReader, schema: pa.Schema) -> None:
+        super().__init__(reader)
+        self.schema = schema
+        self.names = schema.names
+        self._index = _pandas_index(schema)
+        ranges = [
+            (r.get("name"), r.get("start"), r.get("step"))
+            for r in self._index
+            if isinstance(r, dict)
+        ]
+        self.has_unstored_index = any(found != (None, 0, 1) for found in ranges)
+        self._encodings: dict[int, Encoding] = {}
+
+    def kind(self, column: int) -> Kind:
+        field = self.schema.field(column)
+        if field.name in self._index or field.name.startswith("__index_level_"):
+            return "index"
+        leaf, nested = leaf_of(field.type), is_list(storage_of(field.type))
+        dtype = numpy_dtype(leaf)
+        if is_spark_vector(field.type) or (nested and dtype is not None):
+            return "list"
+        if dtype is None or pa.types.is_null(leaf):
+            return "text" if is_text(leaf) and not nested else "other"
+        return _KINDS[dtype.kind]
+
+    def encoding(self, column: int) -> Encoding:
+        if column not in self._encodings:
+            name = f"{self.name}:{self.names[column]}"
+            self._encodings[column] = Encoding.of(self.schema.field(column), name)
+        return self._encodings[column]
+
+    def describe(self, columns: Sequence[int], content: Content) -> tuple[np.dtype, Shape]:
+        dtypes = []
+        for column in columns:
+            encoding = self.encoding(column)
+            dtype = numpy_dtype(leaf_of(encoding.field.type))
+            if dtype is None and (content, self.kind(column)) not in (
+                ("groups", "text"),
+                ("groups", "index"),
+            ):
+                raise MepError(
+                    f"{encoding.name}: holds {encoding.field.type}, not numbers. "
+                    "Name another column, or convert this one."
+                )
+            dtypes.append(np.dtype(object) if dtype is None else dtype)
+        if len(columns) == 1:
+            return dtypes[0], encoding.inner
+        common = np.result_type(*set(dtypes))
+        if len(set(dtypes)) > 1 and content == "scores":
+            self.notes.append(
+                Note(f"{self.name}: columns of mixed dtypes were widened to {common}.")
+            )
+        return common, (len(columns),)
+
+    def carried_field(self, column: int) -> pa.Field:
+        return self.schema.field(column)
+
+    def schema_metadata(self) -> dict[bytes, bytes]:
+        return dict(self.schema.metadata or {})
+
+    def slices(self, batch: pa.RecordBatch, plan: ReadPlan) -> Iterator[Batch]:
+        """A batch of all columns, in chunks."""
+        step = plan.items_per_block(batch.nbytes / max(1, batch.num_rows))
+        for start in range(0, batch.num_rows, step):
+            yield ArrowBatch(self, dict(enumerate(batch.slice(start, step).columns)))
+
+
+@dataclass(frozen=True)
+class ArrowBatch:
+    table: ArrowTable
+    columns: dict[int, pa.Array]
+
+    def block(self, columns: Sequence[int], content: Content) -> Block:
+        with reading_arrow(self.table.name):
+            parts = [self.table.encoding(column).decode(self.columns[column]) for column in columns]
+        if len(parts) == 1:
+            return parts[0]
+        shape = (parts[0].length, len(parts))
+        values = aligned_empty(
+            shape[0] * shape[1], np.result_type(*{p.values.dtype for p in parts})
+        )
+        values.reshape(shape)[...] = np.stack([part.values for part in parts]).T
+        block = Block.dense(values, shape)
+        if all(part.missing is None for part in parts):
+            return block
+        flags = [np.zeros(shape[0], bool) if p.missing is None else p.missing for p in parts]
+        return replace(block, missing=np.stack(flags, axis=1).reshape(-1))
+
+    def carried(self, column: int) -> pa.Array:
+        return self.columns[column]
+
+
+class MemoryTable(ArrowTable):
+    """Batches that the caller already holds."""
+
+    format = "arrow"
+
+    def __init__(self, table: pa.Table) -> None:
+        super().__init__(ByteReader(None, "batch", None, can_seek=False), table.schema)
+        self.rows, self._table = table.num_rows, table
+
+    def arguments(self, names: Sequence[str]) -> str:
+        return ", ".join(map(repr, names))
+
+    def batches(self, plan: ReadPlan) -> Iterator[Batch]:
+        for batch in self._table.to_batches():
+            yield from self.slices(batch, plan)

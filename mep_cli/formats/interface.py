@@ -1,0 +1,144 @@
+"""The one interface behind which every format is read and written."""
+
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import numpy as np
+
+from mep_cli.formats.blocks import Block
+from mep_cli.formats.contents import Content
+from mep_cli.rules.errors import MepError
+from mep_cli.rules.marks import Shape
+from mep_cli.rules.notes import Note
+from mep_cli.storage.reader import ByteReader
+
+CHUNK_BYTES = 4 * 2**20
+
+
+# What a writer passes on from the scores' table: nothing, its other columns, or also the members
+# of JSON Lines that the first lines lack.
+Carry = Literal["nothing", "columns", "late members"]
+
+
+@dataclass(frozen=True)
+class ReadPlan:
+    """What readers must know before their first block."""
+
+    chunk_rows: int | None = None  # If the user gave none, blocks are sized by their bytes.
+    carries: Mapping["File", Carry] = field(default_factory=dict)
+
+    def carry(self, file: "File") -> Carry:
+        return self.carries.get(file, "nothing")
+
+    def items_per_block(self, item_bytes: float, item_rows: int = 1) -> int:
+        if self.chunk_rows:
+            return max(1, self.chunk_rows // max(1, item_rows))
+        # A row's results take room too, however narrow it is.
+        return max(1, int(CHUNK_BYTES // max(item_bytes, 32 * item_rows, 1)))
+
+
+@dataclass(frozen=True)
+class TextOptions:
+    header: bool | None = None  # What the user said of the first line.
+    # If the first argument is another file, and is text: the names in its header.
+    first_header: tuple[str, ...] | None = None
+    holds_scores: bool = True
+
+
+class Array(ABC):
+    """One array of a file, read once from its first item to its last."""
+
+    file: "File"
+    name: str  # For messages.
+    keys: tuple[str, ...]  # The member or the columns.
+    dtype: np.dtype
+    shape: Shape
+
+    @abstractmethod
+    def blocks(self, plan: ReadPlan) -> Iterator[Block]:
+        """Blocks of at least one item. A slow pipe may give smaller ones than were asked for."""
+
+    def flattened(self, axes: int) -> "Array | None":
+        """The same values with the first `axes` axes as one, if they can be read that way."""
+        return self if axes == 1 else None
+
+
+class File(ABC):
+    """An open file or stream."""
+
+    format: str  # Its name in the registry.
+    names: Sequence[str] = ()  # Of its columns or arrays.
+    is_table = False
+    header_names: tuple[str, ...] | None = None  # Of delimited text only.
+    first_row_is_doubtful = False  # Whether it could as well be a header.
+    count_hint = ""  # What to try if it has a row more or less than another file.
+
+    def __init__(self, reader: ByteReader) -> None:
+        self.reader = reader
+        self.name = reader.name
+        self.notes: list[Note] = []  # What the user should know of how it was read.
+
+    @abstractmethod
+    def select(self, name: str | None, content: Content, taken: Collection[str]) -> Array:
+        """The array called `name`, or else the only candidate whose keys are not `taken`."""
+
+    def other_keys(self, keys: Collection[str]) -> list[str]:
+        given = set(keys)
+        return [name for name in self.names if name not in given]
+
+    def arguments(self, names: Sequence[str]) -> str:
+        """What to type to pick each of `names`."""
+        typed = [shlex.quote(f"{self.reader.path}:{name}") for name in names]
+        if self.reader.path == "-":  # An argument that starts with a dash would be an option.
+            typed = [shlex.quote(f":{name}") for name in names]
+        more = f" and {len(typed) - 12} more" if len(typed) > 12 else ""
+        return "  ".join(typed[:12]) + more
+
+    def ambiguous(self, content: Content, names: Sequence[str], why: str = "") -> MepError:
+        return MepError(
+            f"{self.name}: cannot tell which are the {content}{why}. "
+            f"Name them, as one of:  {self.arguments(names)}"
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a writer will be given."""
+
+    scores: Array  # Its file may have more to carry along.
+    dtype: np.dtype
+    shape: Shape
+    added_name: str | None = None  # Keep the scores, and add the results under this name.
+    like_scores: bool = True  # Whether a row of results is as long as its row of scores.
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+class Sink(Protocol):
+    """Where a writer's bytes go."""
+
+    name: str
+    can_rewrite: bool
+
+    def write(self, data: bytes | memoryview) -> int: ...
+
+    def rewrite_start(self, data: bytes) -> None: ...
+
+
+class Writer(ABC):
+    """Until `finish`, what has been written must not pass for a whole file."""
+
+    carry: Carry = "nothing"
+
+    def __init__(self, sink: Sink, layout: Layout) -> None:
+        self.sink = sink
+        self.layout = layout
+        self.notes: list[Note] = []
+
+    @abstractmethod
+    def write(self, block: Block) -> None: ...
+
+    @abstractmethod
+    def finish(self) -> None: ...

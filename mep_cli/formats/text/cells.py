@@ -1,0 +1,177 @@
+"""Numbers, and lists of them, from cells of text."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mep_cli.formats.arrow.values import from_numpy, leaf_values
+from mep_cli.formats.blocks import Axis, Block, offsets_of
+from mep_cli.formats.contents import Content
+from mep_cli.rules.errors import MepError
+
+CellKind = Literal["empty", "int", "float", "bool", "list", "text"]
+Decimal = Literal["point", "comma", "either"]
+# The error for the cell at an index, given what is wrong with it.
+Complaint = Callable[[int, str], MepError]
+
+_NULLS = ("", "null", "none", "na", "n/a", "#n/a", "<na>", "-", "?")
+_MINUS = "\N{MINUS SIGN}"
+_INT = re.compile(r"[-+]?[0-9]+")
+_FLOAT = re.compile(r"[-+]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)")
+_LIST = re.compile(r"\[[\[\]\s,]*($|[-+.0-9]|np\.|(null|none|nan|inf|infinity|true|false)\b)")
+_NESTING = re.compile(r"[\[\]]|\bnull\b|\bNone\b")
+
+
+def cell_kind(cell: str) -> CellKind:
+    cell = cell.strip()
+    if cell.startswith("["):
+        return "list" if cell.endswith("]") and _LIST.match(cell[:4096].lower()) else "text"
+    cell = cell.lower().replace(_MINUS, "-")
+    if cell in _NULLS:
+        return "empty"
+    if _INT.fullmatch(cell):
+        return "int"
+    if _FLOAT.fullmatch(cell) and not cell.startswith(",") and not cell.endswith(","):
+        return "float"
+    return "bool" if cell in ("true", "false") else "text"
+
+
+def list_depth(cell: str) -> int:
+    depth = deepest = 0
+    for bracket in re.finditer(r"[\[\]]", cell):
+        depth += 1 if bracket[0] == "[" else -1
+        deepest = max(deepest, depth)
+    return deepest
+
+
+def strings(texts: Sequence[str]) -> pa.Array:
+    """As `pa.array`, which would import pandas."""
+    encoded = [text.encode(errors="replace") for text in texts]
+    offsets = offsets_of(np.fromiter(map(len, encoded), np.int64, len(encoded)))
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(encoded), buffers)
+
+
+def flags(array: pa.Array) -> np.ndarray:
+    return leaf_values(array)[0]
+
+
+def _first_failure(cells: pa.Array) -> int:
+    lo, hi = 0, len(cells)
+    while hi - lo > 1:
+        middle = (lo + hi) // 2
+        try:
+            cells[lo:middle].cast(pa.float64())
+            lo = middle
+        except pa.ArrowInvalid:
+            hi = middle
+    return lo
+
+
+def parse_numbers(
+    cells: pa.Array, content: Content, decimal: Decimal, complain: Complaint
+) -> Block:
+    """Float64 values, one a cell."""
+    cleaned = cells
+    if decimal != "point":
+        if decimal == "comma" and (dotted := flags(pc.match_substring(cells, "."))).any():
+            at = int(dotted.argmax())
+            raise complain(at, f"{cells[at].as_py()[:40]!r} has a point among decimal commas")
+        cleaned = pc.replace_substring(cells, ",", ".")
+    try:
+        return Block(leaf_values(cleaned.cast(pa.float64()))[0], ())
+    except pa.ArrowInvalid:
+        cleaned = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cleaned)), _MINUS, "-")
+    # How NumPy 2 prints the numbers of list(row).
+    cleaned = pc.replace_substring_regex(cleaned, r"^np\.\w+\((.+)\)$", r"\1")
+    if content == "mask":
+        for word, digit in (("^true$", "1"), ("^false$", "0")):
+            cleaned = pc.replace_substring_regex(cleaned, word, digit)
+    missing = flags(pc.is_in(cleaned, value_set=strings(_NULLS)))
+    cleaned = pc.if_else(from_numpy(missing), strings(["nan"])[0], cleaned)
+    try:
+        values = leaf_values(cleaned.cast(pa.float64()))[0]
+    except pa.ArrowInvalid:
+        at = _first_failure(cleaned)
+        cell = cells[at].as_py()
+        if "..." in cell:
+            raise complain(
+                at, "the list was cut with '...' when it was printed; save array.tolist() instead"
+            ) from None
+        raise complain(at, f"{cell[:40]!r} is not a number") from None
+    return Block(values, (), missing if missing.any() else None)
+
+
+def _sublists(body: str) -> list[str] | None:
+    """The lists and nulls directly inside a list, or None if it holds anything else."""
+    parts, depth, start, between = [], 0, 0, []
+    for token in _NESTING.finditer(body):
+        if depth == 0:
+            between.append(body[start : token.start()])
+            start = token.start()
+        depth += {"[": 1, "]": -1}.get(token[0], 0)
+        if depth == 0:
+            parts.append(body[start : token.end()])
+            start = token.end()
+    return None if depth or "".join([*between, body[start:]]).strip(", \t\r\n") else parts
+
+
+def parse_lists(cells: pa.Array, depth: int, content: Content, complain: Complaint) -> Block:
+    """Lists nested `depth` deep, as JSON, Python or NumPy prints them."""
+    cells = pc.utf8_trim_whitespace(cells)
+    bracketed = flags(pc.starts_with(cells, "[")) & flags(pc.ends_with(cells, "]"))
+    null = np.zeros(len(cells), bool)
+    if bracketed.all():
+        bodies = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(cells, 1, -1))
+    else:
+        originals = cells.to_pylist()
+        for at in map(int, np.flatnonzero(~bracketed)):
+            null[at] = originals[at].lower() in (*_NULLS, "nan")
+            # One label may stand without brackets among lists of several.
+            if not null[at] and (content, depth, cell_kind(originals[at])) != ("labels", 1, "int"):
+                raise complain(at, f"{originals[at][:40]!r} is not a whole list")
+            if null[at]:
+                originals[at] = ""
+        pairs = zip(originals, bracketed, strict=True)
+        bodies = strings([cell[1:-1].strip() if is_list else cell for cell, is_list in pairs])
+
+    if depth > 1:
+        nested = [_sublists(body) for body in bodies.to_pylist()]
+        if None in nested:
+            raise complain(nested.index(None), f"the lists are not all nested {depth} deep")
+        lengths = np.array([len(parts or ()) for parts in nested], np.int64)
+        elements = strings([part for parts in nested for part in parts or ()])
+    else:
+        elements, lengths = _split_elements(bodies, complain)
+    ends = np.cumsum(lengths)
+
+    def inner(at: int, problem: str) -> MepError:
+        return complain(int(np.searchsorted(ends, at, side="right")), problem)
+
+    block = (
+        parse_lists(elements, depth - 1, content, inner)
+        if depth > 1
+        else parse_numbers(elements, content, "point", inner)
+    )
+    axis = Axis(len(cells), lengths, null if null.any() else None)
+    return Block(block.values, (axis, *block.axes), block.missing)
+
+
+def _split_elements(bodies: pa.Array, complain: Complaint) -> tuple[pa.Array, np.ndarray]:
+    filled = leaf_values(pc.binary_length(bodies))[0] > 0
+    commas = from_numpy(flags(pc.match_substring(bodies, ",")))
+    lists = pc.split_pattern(bodies, ",")
+    if (filled & ~flags(commas)).any():
+        lists = pc.if_else(commas, lists, pc.utf8_split_whitespace(bodies))
+    lists = lists.filter(from_numpy(filled))
+    lengths = np.zeros(len(bodies), np.int64)
+    lengths[filled] = leaf_values(lists.value_lengths())[0]
+    elements = pc.ascii_trim_whitespace(lists.flatten())
+    if (gaps := leaf_values(pc.binary_length(elements))[0] == 0).any():
+        at = np.searchsorted(np.cumsum(lengths), gaps.argmax(), side="right")
+        raise complain(int(at), "the list has a comma with no value beside it")
+    return elements, lengths

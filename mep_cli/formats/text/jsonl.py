@@ -1,0 +1,158 @@
+"""Reads JSON Lines: a list or an object on each line."""
+
+import json
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from mep_cli.formats.arrow.types import (
+    leaf_of,
+)
+from mep_cli.formats.interface import Carry, ReadPlan
+from mep_cli.formats.tables.table import Kind
+from mep_cli.formats.text.cells import cell_kind, list_depth, strings
+from mep_cli.formats.text.lines import SAMPLE_LINES, Lines
+from mep_cli.formats.text.table import TextBatch, TextTable
+from mep_cli.rules.errors import MepError
+
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)  # Only the extent of a value is needed.
+_SIGN = re.compile(r"\s*(\S)\s*")
+
+
+def recognises(lines: Lines) -> bool:
+    while not any(map(str.strip, lines.sample)) and lines.extend_sample():
+        pass
+    first = next(filter(None, map(str.strip, lines.sample)), "")
+    # A list of values on a line of its own is also a CSV of one column, unless a line is quoted.
+    is_list = cell_kind(first) == "list" and not re.search(r"[\t;]", first)
+    is_list &= first.count("[") == 1 or list_depth(first) > 1
+    if first == "[" or first.startswith("[{"):
+        raise MepError(
+            f"{lines.reader.name}: is one JSON value, not JSON Lines. Write one row a line, "
+            "as with: jq -c '.[]'"
+        )
+    one_or_several = cell_kind(first) in ("int", "empty") and any(
+        line.startswith("[") for line in lines.sample
+    )
+    is_quoted = any(line.startswith('"') for line in lines.sample)
+    return first.startswith("{") or ((is_list or one_or_several) and not is_quoted)
+
+
+def _members(line: str) -> dict[str, str]:
+    """The text of each member of an object, as it was written. Raises ValueError if it is none."""
+
+    def after(at: int, signs: str) -> tuple[str, int]:
+        match = _SIGN.match(line, at)
+        if not match or match[1] not in signs:
+            raise ValueError(f"expected {' or '.join(signs)} at character {at + 1}")
+        return match[1], match.end()
+
+    members: dict[str, str] = {}
+    sign, at = after(0, "{")
+    if line[at : at + 1] == "}":
+        sign, at = after(at, "}")
+    while sign != "}":
+        after(at, '"')
+        key, at = _DECODER.raw_decode(line, at)
+        _, start = after(at, ":")
+        at = _DECODER.raw_decode(line, start)[1]
+        if key in members:
+            raise ValueError(f"the key {key!r} is repeated")
+        members[key] = line[start:at]
+        sign, at = after(at, ",}")
+    if at < len(line):
+        raise ValueError("something follows the object")
+    return members
+
+
+def key_text(name: str) -> str:
+    return f"{json.dumps(name, ensure_ascii=False)}: "
+
+
+class JsonLinesFile(TextTable):
+    """A cell is a member's JSON text, or empty if it is absent. One more cell at the end of each
+    item holds the members whose keys the sample did not show."""
+
+    format = "jsonl"
+
+    def __init__(self, lines: Lines) -> None:
+        super().__init__(lines)
+        while lines.reader.can_seek and lines.extend_sample():
+            pass
+        self.has_header = next(filter(None, map(str.strip, lines.sample))).startswith("{")
+        self.names = ["target"]
+        if self.has_header:
+            objects = (self._parse(number, line) for number, line in self._sample_lines())
+            self.names = list(dict.fromkeys(key for members in objects for key in members))
+
+    def _sample_lines(self) -> list[tuple[int, str]]:
+        return [pair for pair in enumerate(self.lines.sample, 1) if pair[1].strip()][:SAMPLE_LINES]
+
+    def _parse(self, number: int, line: str) -> dict[str, str]:
+        try:
+            return _members(line)
+        except (ValueError, RecursionError) as error:
+            raise MepError(
+                f"{self.name}: line {number} is not a whole JSON object "
+                f"({getattr(error, 'msg', error)}). "
+                "Write one object a line."
+            ) from None
+
+    def _cells(self, number: int, line: str, carry: Carry = "nothing") -> list[str]:
+        if not self.has_header:
+            return [line.strip(), ""]
+        members = self._parse(number, line)
+        cells = [members.pop(name, "") for name in self.names]
+        is_wide = bool(members) and list(self.contents.values()).count("scores") > 1
+        may_be_a_class = is_wide and "float" in map(cell_kind, members.values())
+        if may_be_a_class or (members and carry == "columns"):
+            raise MepError(
+                f"{self.name}: line {number} has a key, {next(iter(members))!r}, that the first "
+                "lines lack, so it has no column. Give line 1 that key too."
+            )
+        return [*cells, ", ".join(key_text(key) + value for key, value in members.items())]
+
+    def sample_items(self) -> list[list[str]]:
+        return [self._cells(number, line) for number, line in self._sample_lines()]
+
+    def kind(self, column: int) -> Kind:
+        if not self.has_header and self._depth(column):
+            return "list"
+        return super().kind(column)
+
+    def value_of(self, cell: str) -> str:
+        return json.loads(cell) if cell.startswith('"') and self.has_header else cell
+
+    def carried_field(self, column: int) -> pa.Field:
+        """Typed by the sample. Objects, and members of mixed types, stay JSON text."""
+        if self.contents.get(column, "groups") != "groups":
+            return super().carried_field(column)
+        try:
+            kind = pa.array([json.loads(cell or "null") for cell in self.sample(column)]).type
+        except (ValueError, OverflowError, pa.ArrowException):
+            kind = pa.null()
+        leaf = leaf_of(kind)
+        plain = not (pa.types.is_null(leaf) or pa.types.is_struct(leaf))
+        return pa.field(self.names[column], kind if plain else pa.string())
+
+    def convert(self, batch: TextBatch, column: int, kind: pa.DataType) -> pa.Array:
+        cells = [None if cell in ("", "null") else cell for cell in batch.text(column).to_pylist()]
+        try:
+            if kind == pa.string():
+                return pa.array([cell and self.value_of(cell) for cell in cells], kind)
+            return pa.array([json.loads(cell or "null") for cell in cells]).cast(kind)
+        except (ValueError, OverflowError, pa.ArrowException):
+            raise MepError(
+                f"{self.name}: from line {batch.line_numbers[0]} on, {self.names[column]!r} is not "
+                f"always {kind}, as on the first lines. Write JSON Lines, or give it one type."
+            ) from None
+
+    def arrivals(self, plan: ReadPlan) -> Iterator[TextBatch]:
+        carry = plan.carry(self)
+        for run in self.lines.runs(0):
+            filled = [pair for pair in enumerate(run.lines, run.first) if pair[1].strip()]
+            cells = [cell for number, line in filled for cell in self._cells(number, line, carry)]
+            yield TextBatch(
+                self, strings(cells), len(self.names) + 1, [number for number, _ in filled]
+            )

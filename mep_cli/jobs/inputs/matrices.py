@@ -1,0 +1,106 @@
+"""Cuts rows, which may be ragged or null, into the matrices that a kernel takes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from mep_cli.formats.blocks import Block, offsets_of
+
+_NARROWEST = 16
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """A block of scores, and the checked values of the side inputs for the same rows."""
+
+    scores: Block
+    # A block with a value for each entry, or a flat array that is one row for all.
+    by_entry: dict[str, Block | np.ndarray] = field(default_factory=dict)
+    by_row: dict[str, np.ndarray] = field(default_factory=dict)  # Each is (rows, any width).
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Rows of one width."""
+
+    rows: np.ndarray | slice  # Which rows of the chunk.
+    scores: np.ndarray
+    sides: dict[str, np.ndarray]  # Each has a row for each row, or is flat and serves them all.
+    # Of padded rows: which entries are real, and where those are among the chunk's flat values.
+    real: np.ndarray | None = None
+    places: np.ndarray | None = None
+
+    @property
+    def marks(self) -> np.ndarray:
+        """A boolean mask, or int32 labels."""
+        return self.sides["mask" if "mask" in self.sides else "labels"]
+
+    @property
+    def where(self) -> np.ndarray | None:
+        return self.sides.get("where")
+
+    def row(self, index: int) -> int:
+        """Which row of the chunk this matrix's row `index` is."""
+        return int(index if isinstance(self.rows, slice) else self.rows[index])
+
+
+def _rectangular(given: Aligned, width: int) -> Matrix:
+    sides = {
+        name: side.values.reshape(-1, width) if isinstance(side, Block) else side
+        for name, side in given.by_entry.items()
+    }
+    return Matrix(slice(None), given.scores.values.reshape(-1, width), sides | given.by_row)
+
+
+def _padded(given: Aligned, rows: np.ndarray, width: int) -> Matrix:
+    real = np.arange(width) < given.scores.axes[-1].lengths[rows, None]
+
+    def places(block: Block) -> np.ndarray:
+        return (offsets_of(block.axes[-1].lengths)[rows, None] + np.arange(width))[real]
+
+    def padded(side: Block | np.ndarray) -> np.ndarray:
+        values = side.values[places(side)] if isinstance(side, Block) else side[real.nonzero()[1]]
+        matrix = np.zeros(real.shape, values.dtype)
+        matrix[real] = values
+        return matrix
+
+    sides = {"where": real} | {name: padded(side) for name, side in given.by_entry.items()}
+    sides |= {name: side[rows] for name, side in given.by_row.items()}
+    return Matrix(rows, padded(given.scores), sides, real, places(given.scores))
+
+
+def _any_in_rows(flags: np.ndarray, block: Block, rows: np.ndarray) -> np.ndarray:
+    """Whether each of `rows` has a flag set. There is a flag for each of the block's values."""
+    before = offsets_of(flags)[offsets_of(block.axes[-1].lengths)]
+    return before[rows + 1] > before[rows]
+
+
+def _stand_ins(given: Aligned, rows: np.ndarray) -> Matrix:
+    """Two NaNs for each null row. That makes it invalid, unless it is known to have no positive."""
+    mask, has_positive = given.by_entry.get("mask"), np.ones(len(rows), bool)
+    if "labels" in given.by_row:
+        has_positive = (given.by_row["labels"][rows] >= 0).any(axis=1)
+    elif isinstance(mask, Block):
+        has_positive = _any_in_rows(mask.values, mask, rows) | (mask.axes[-1].lengths[rows] == 0)
+    scores = np.full((len(rows), 2), np.nan, given.scores.values.dtype)
+    sides = {"mask": np.stack([has_positive, np.zeros_like(has_positive)], axis=1)}
+    if isinstance(original := given.by_entry.get("scores"), Block):
+        # Scores that turned into a null row must differ from its stand-in.
+        was_lost = _any_in_rows(~np.isnan(original.values), original, rows)
+        sides["scores"] = np.where(was_lost[:, None], 0, scores).astype(original.values.dtype)
+    return Matrix(rows, scores, sides, np.zeros(scores.shape, bool), np.empty(0, int))
+
+
+def cut(given: Aligned, usual_width: int | None) -> Iterator[Matrix]:
+    """Ragged rows are padded to powers of two, so that few widths are ever compiled for."""
+    axis = given.scores.axes[-1]
+    if axis.width and axis.width == usual_width and axis.absent is None:
+        yield _rectangular(given, axis.width)
+        return
+    powers = np.frexp(np.maximum(axis.lengths, _NARROWEST) - 1)[1]
+    if axis.absent is not None:
+        powers[axis.absent] = 0
+    for power in np.unique(powers):
+        rows = np.flatnonzero(powers == power)
+        yield _padded(given, rows, 1 << int(power)) if power else _stand_ins(given, rows)

@@ -1,0 +1,1 @@
+"""From a chunk of checked rows to its results."""

@@ -1,0 +1,55 @@
+/* The native kernel's plain C entry point. `c_call.py` mirrors these types. */
+#ifndef MEP_H
+#define MEP_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { MEP_FLOAT16, MEP_BFLOAT16, MEP_FLOAT32, MEP_FLOAT64 };
+enum { MEP_L1, MEP_L2 };
+enum { MEP_DONE, MEP_BAD_CALL, MEP_OUT_OF_MEMORY };
+
+/* A row-major matrix. It has a row for each row of scores, or one row for all. */
+typedef struct {
+  const void* data;
+  int64_t rows;
+  int64_t width;
+} mep_operand;
+
+/* "Working precision" is double for float64 scores, and float for the others. */
+typedef struct {
+  int32_t dtype;
+  int32_t norm;
+  mep_operand scores;
+  mep_operand mask; /* Bytes, as wide as the scores. Without data, `labels` names the positives. */
+  mep_operand labels; /* int32, at least one a row; an id below zero is padding. */
+  mep_operand where;  /* Bytes, as wide as the scores. Without data, every entry takes part. */
+  mep_operand margin; /* One a row, in the working precision; NaN makes the row invalid. */
+  uint8_t* status;    /* One a row. */
+  /* Each of these may be null. `Solution` in signature.py says what they hold. */
+  void* targets; /* Like the scores, which it must not overlap. */
+  void* levels;  /* `LEVELS` for each row, in the working precision. */
+  void* losses;  /* `LOSSES` for each row, in the working precision. */
+} mep_call;
+
+#pragma GCC visibility push(default)
+
+/* The name of the index-th fastest vector path of this processor; null after the last. */
+const char* mep_vector_path(int index);
+
+/* Solves the rows on at most `threads` threads, the caller's included.
+ *
+ * The threads end before it returns, and it keeps no state. So any number of threads may call it
+ * at once, and so may a child after fork(). */
+int mep_solve_v1(const mep_call* call, const char* vector_path, int threads);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

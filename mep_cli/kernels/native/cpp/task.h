@@ -1,0 +1,52 @@
+// What the numerical code is asked to do, in plain types that owe nothing to XLA.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace mep {
+
+enum class Dtype { kFloat16, kBfloat16, kFloat32, kFloat64 };
+enum class Norm { kL1, kL2 };
+
+// The values of `mep_cli.rules.rows.Status`.
+enum Status : uint8_t { kMeets = 0, kMoved = 1, kSkipped = 2, kInvalid = 3 };
+
+// A row-major input. Each of its rows serves `repeat` consecutive rows of scores.
+struct Operand {
+  const void* data = nullptr;
+  int64_t rows = 0;
+  int64_t width = 0;
+  int64_t repeat = 1;
+};
+
+struct Task {
+  Dtype dtype;
+  Norm norm;
+  int64_t classes;
+  const void* scores;
+  Operand mask;    // Bytes. Without data, `labels` names the positives.
+  Operand labels;  // int32; an id below zero is padding.
+  Operand where;   // Bytes. Without data, every entry takes part.
+  Operand margin;  // In the working precision; NaN makes the row invalid.
+  uint8_t* status;
+  void* targets;  // Null if not wanted.
+  void* levels;   // Null, or `LEVELS` of signature.py for each row, in the working precision.
+  void* losses;   // Null, or `LOSSES` likewise.
+};
+
+// Projects rows [first, last) and touches no other row's output. False if memory ran out.
+using ProjectRows = bool (*)(const Task& task, int64_t first, int64_t last);
+
+struct VectorPath {
+  const char* name;
+  ProjectRows project_rows;
+};
+
+// The paths that this processor can run, fastest first, ending with a null name.
+const VectorPath* vector_paths();
+
+// Null if this processor has no path of that name.
+ProjectRows find_vector_path(std::string_view name);
+
+}  // namespace mep

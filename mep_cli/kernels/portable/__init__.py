@@ -1,0 +1,1 @@
+"""The kernel for any device, in plain `jax.numpy`."""

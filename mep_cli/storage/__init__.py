@@ -1,0 +1,1 @@
+"""The only code that touches paths and descriptors. It imports no NumPy."""

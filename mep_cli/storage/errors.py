@@ -1,0 +1,67 @@
+"""Turns the system's errors into messages that name the file and a fix."""
+
+import errno
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from mep_cli.rules.errors import MepError
+
+_ADVICE = {
+    errno.ENOSPC: "Free some space, or write elsewhere with -o.",
+    errno.EDQUOT: "Free some space, or write elsewhere with -o.",
+    errno.EFBIG: "Raise the limit on file size, or write elsewhere with -o.",
+    errno.ENOENT: "Create its folder first, or write elsewhere with -o.",
+}
+
+
+def _in_words(error: OSError) -> str:
+    return error.strerror or str(error)
+
+
+@contextmanager
+def reading(name: str, *damage: type[BaseException]) -> Iterator[None]:
+    """Name the file in errors from the system, and in those that mean that it is damaged."""
+    errors: tuple[type[BaseException], ...] = (
+        OSError,
+        EOFError,
+        zipfile.BadZipFile,
+        zlib.error,
+        *damage,
+    )
+    try:
+        yield
+    except MepError:
+        raise
+    except errors as error:
+        if isinstance(error, OSError) and error.errno:
+            raise MepError(
+                f"{name}: cannot be read: {_in_words(error)}. Check the path and its permissions."
+            ) from None
+        detail = " ".join(str(error).split())[:200] or type(error).__name__
+        raise MepError(
+            f"{name}: is damaged or cut short ({detail}). Copy or save it again."
+        ) from None
+
+
+@contextmanager
+def spooling(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise MepError(
+            f"{name}: cannot be spooled to a temporary file: {_in_words(error)}. "
+            "Set TMPDIR to a folder with room."
+        ) from None
+
+
+@contextmanager
+def writing(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        advice = _ADVICE.get(error.errno or 0, "Write elsewhere with -o.")
+        raise MepError(f"{name}: cannot be written: {_in_words(error)}. {advice}") from None

@@ -1,0 +1,28 @@
+"""Runs the contract, derivative and PyTorch tests and the benchmark on one device:
+
+python tests/on_device.py gpu
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+TESTS = ["kernels/test_contract.py", "core/test_derivatives.py", "pytorch"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", help="cpu, gpu or tpu, or as in gpu:1")
+    device = f"--device={parser.parse_args().device}"
+    # From this folder, the installed package is the one that is found.
+    commands = [["pytest", "-q", "-rs", "--slow", *TESTS], ["mep_cli", "bench", "--suite"]]
+    runs = [
+        subprocess.run([sys.executable, "-m", *command, device], cwd=Path(__file__).parent)
+        for command in commands
+    ]
+    sys.exit(any(run.returncode for run in runs))
+
+
+if __name__ == "__main__":
+    main()
