@@ -15,16 +15,33 @@ from mep_cli import levels, loss, project
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 
 
+@partial(jax.jit, static_argnames=("norm", "kernel"))
+@partial(jax.value_and_grad, argnums=(0, 1))
+def loss_and_gradients(scores, margin, **options):
+    return loss(scores, margin=margin, **options)
+
+
+def in_one_shape(scores, mask=None, labels=None, where=1):
+    """Padded, and with a mask, so that the portable kernel is compiled once for most cases."""
+    n = len(scores)
+    mask = np.isin(np.arange(n), labels) if mask is None else np.array(mask, bool)
+    arrays = scores, mask, np.broadcast_to(where, n).astype(bool)
+    scores, mask, where = (np.pad(array, (0, max(0, 5 - n))) for array in arrays)
+    return scores, {"mask": mask, "where": where}
+
+
 @norms
 @pytest.mark.parametrize("name", CASES)
 def test_losses_by_hand(name, norm, kernel):
     scores, options, _ = CASES[name]
-
-    def call(x, m):
-        return loss(x, norm=norm, kernel=kernel, **options | {"margin": m})
-
-    step = jax.jit(jax.value_and_grad(call, (0, 1)))
-    value, (in_scores, in_margin) = step(np.float32(scores), np.float32(options["margin"]))
+    n, scores, margin = len(scores), np.float32(scores), np.float32(options["margin"])
+    marks = {key: np.array(value) for key, value in options.items() if key != "margin"}
+    if kernel == "portable" and n <= 5:
+        scores, marks = in_one_shape(scores, **marks)
+    value, (in_scores, in_margin) = loss_and_gradients(
+        scores, margin, norm=norm, kernel=kernel, **marks
+    )
+    in_scores = np.asarray(in_scores)[:n]
     for actual, right in zip((value, in_scores, in_margin), wanted(name, norm), strict=True):
         np.testing.assert_allclose(actual, right, rtol=1e-3 if len(scores) > 9 else 1e-6)
 
@@ -59,15 +76,15 @@ def test_jacobians_by_hand(jacobian, kernel):
 
 
 @norms
-@pytest.mark.parametrize("function", [project, levels, loss])
-def test_against_finite_differences(function, norm, kernel, x64):
+def test_against_finite_differences(norm, kernel, x64):
     rng = np.random.default_rng(3)
     scores, mask = rng.standard_normal((8, 4)), np.tile(np.arange(8)[:, None] < 3, 4)
     where = np.tile(np.arange(8)[:, None] != 5, 4)
 
     @jax.jit
     def call(x, m):
-        return function(x, mask, margin=m, where=where, norm=norm, axis=0, kernel=kernel)
+        options = {"margin": m, "where": where, "norm": norm, "axis": 0, "kernel": kernel}
+        return [function(x, mask, **options) for function in (project, levels, loss)]
 
     check_grads(call, (scores, 1 + rng.random(4)), order=2 if kernel == "native" else 1, eps=1e-6)
 
@@ -84,11 +101,13 @@ def test_composes_with_scan_checkpoint_vmap_and_hessian(kernel):
         )[0]
 
     residual = scores - project(scores, labels=labels, margin=1.0)
-    np.testing.assert_allclose(jax.grad(scanned)(scores), residual, atol=1e-6)
-    np.testing.assert_allclose(jax.vmap(jax.grad(one))(scores, labels), residual, atol=1e-6)
-    jacobian = jax.jacfwd(lambda x: project(x, labels=labels[0], margin=1.0))(scores[0])
+    np.testing.assert_allclose(jax.jit(jax.grad(scanned))(scores), residual, atol=1e-6)
     np.testing.assert_allclose(
-        jax.hessian(one)(scores[0], labels[0]), np.eye(5) - jacobian, atol=1e-6
+        jax.jit(jax.vmap(jax.grad(one)))(scores, labels), residual, atol=1e-6
+    )
+    jacobian = jax.jit(jax.jacfwd(lambda x: project(x, labels=labels[0], margin=1.0)))(scores[0])
+    np.testing.assert_allclose(
+        jax.jit(jax.hessian(one))(scores[0], labels[0]), np.eye(5) - jacobian, atol=1e-6
     )
 
 
@@ -108,9 +127,9 @@ def test_against_optax(x64):
     rows = (project(scores, mask, margin=m) - scores)[mask] <= m
     assert rows.sum() > 20
     for ours, theirs in pairs:
-        np.testing.assert_allclose(ours(scores)[rows], theirs(scores)[rows], atol=1e-9)
-        gradients = [jax.grad(lambda x, f=f: f(x).sum())(scores)[rows] for f in (ours, theirs)]
-        np.testing.assert_allclose(*gradients, atol=1e-9)
+        results = (losses_and_gradient(losses, scores) for losses in (ours, theirs))
+        for actual, right in zip(*results, strict=True):
+            np.testing.assert_allclose(actual[rows], right[rows], atol=1e-9)
 
 
 def test_bfloat16_near_minus_100_uses_the_level_before_rounding(kernel):
@@ -133,9 +152,9 @@ def test_both_kernels_give_the_distance_to_the_projection(n, norm, x64):
     distance = (residual**2 / 2 if norm == "l2" else np.abs(residual)).sum(axis=1)
     gradients = []
     for kernel in ("native", "portable"):
-        losses = partial(loss, mask=mask, margin=0.5, norm=norm, kernel=kernel)
+        losses = partial(loss, margin=0.5, norm=norm, kernel=kernel)
         with on_cpu() if kernel == "native" else nullcontext():
-            value, gradient = losses_and_gradient(losses, scores)
+            value, gradient = losses_and_gradient(losses, scores, mask=mask)
         np.testing.assert_allclose(value, distance, rtol=1e-8)
         gradients.append(gradient)
     np.testing.assert_allclose(*gradients, atol=1e-12)

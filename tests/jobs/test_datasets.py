@@ -110,6 +110,7 @@ def test_resume_skips_only_what_is_finished_and_unchanged(dataset, mep):
     assert mep(f"{JOB} -o out --json").json["shards_resumed"] == 0
 
 
+@pytest.mark.slow
 def test_killed_and_resumed_by_two_processes_equals_unbroken(mep):
     make_shards([f"{i}.parquet" for i in range(40)], rows=100, n=1000)
     mep(f"{JOB} -o whole")
@@ -171,6 +172,7 @@ def test_shards_that_left_the_dataset_are_mentioned(dataset, mep):
     assert NAMES[2] in mep(f"{JOB} -o out --resume -q").err
 
 
+@pytest.mark.slow
 def test_an_unreachable_scheduler(dataset, refused):
     with socket.socket() as ours:  # Bound but not listening, so the port is ours and refuses.
         ours.bind(("127.0.0.1", 0))
@@ -179,6 +181,7 @@ def test_an_unreachable_scheduler(dataset, refused):
         )
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_bits(mep, tmp_path):
     from distributed import Client
 

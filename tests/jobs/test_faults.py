@@ -13,7 +13,7 @@ import pytest
 from support.cases import digits_like, expected
 from support.files import write_stream
 from support.oracles import assert_same_bits
-from support.processes import environment, shell, start, wait_until
+from support.processes import environment, shell, standing_in, start, wait_until
 
 from mep_cli.storage.output import open_output
 
@@ -99,9 +99,8 @@ def test_a_failed_write(output, intact, refused):
 
 
 @linux
-def test_a_full_disk(intact):
-    done = shell(f"mep project s.npy {REST} -o /dev/full")
-    assert done.returncode == 2 and "No space left" in done.stderr
+def test_a_full_disk(intact, refused):
+    refused(f"project s.npy {REST} -o /dev/full", "No space left")
     assert shell(f"mep verify s.npy {REST} > /dev/full").returncode == 2
 
 
@@ -133,7 +132,7 @@ def test_a_stream_that_fails_late_does_not_look_whole(kind, piped, sample, refus
             pa.ipc.open_stream("cut").read_all()
 
 
-def test_a_bad_value_in_the_last_chunk(mep):
+def test_a_bad_value_in_the_last_chunk(refused):
     scores, labels, _ = digits_like(3000, 1000)
     scores[-1, 5] = np.nan
     np.save("s.npy", scores)
@@ -141,8 +140,8 @@ def test_a_bad_value_in_the_last_chunk(mep):
     np.save("y.npy", labels)
     Path("out.parquet").write_bytes(b"older")
     before = contents()
-    done = shell(f"mep project s.npy {REST} -o out.parquet")
-    assert done.returncode == 2 and "row 2999, column 5" in done.stderr and contents() == before
+    refused(f"project s.npy {REST} -o out.parquet", "row 2999, column 5")
+    assert contents() == before
     piped = "mep project :x --labels :y --margin 1 < s.arrow | mep verify :x --labels :y --margin 1"
     assert shell(f"set +e; {piped}; echo ${{PIPESTATUS[@]}}").stdout == "2 2\n"
 
@@ -159,27 +158,31 @@ def test_two_runs_to_one_output(mep):
     assert sorted(os.listdir()) == ["s.npy", "t.npy", "y.npy"]
 
 
-def test_an_input_is_never_the_output(sample):
+def test_an_input_is_never_the_output(sample, refused):
     os.symlink("s.npy", "soft.npy")
     os.link("y.npy", "hard.npy")
     before = contents()
-    for command in (
-        "s.npy -o soft.npy",
-        "s.npy -o ./hard.npy",
-        "- -o s.npy < s.npy",
-        "s.npy -o - >> s.npy",
-    ):
-        done = shell(f"mep project {REST} {command}")
-        assert done.returncode == 2 and "never overwritten" in done.stderr
+    for command in ("s.npy -o soft.npy", "s.npy -o ./hard.npy"):
+        refused(f"project {REST} {command}", "never overwritten")
+    for command, mode, standard in (("- -o s.npy", "rb", 0), ("s.npy -o -", "ab", 1)):
+        with open("s.npy", mode) as file, standing_in(file.fileno(), standard):
+            refused(f"project {REST} {command}", "never overwritten")
     assert contents() == before
 
 
-def test_permissions_and_links(sample):
-    assert shell(f"umask 027; mep project s.npy {REST} -o t.npy").returncode == 0
+def test_permissions_and_links(sample, mep):
+    def with_umask(umask, output):
+        before = os.umask(umask)
+        try:
+            mep(f"project s.npy {REST} -o {output}")
+        finally:
+            os.umask(before)
+
+    with_umask(0o027, "t.npy")
     assert Path("t.npy").stat().st_mode & 0o777 == 0o640
     os.symlink("t.npy", "link.npy")
     Path("t.npy").write_bytes(b"older")
-    assert shell(f"umask 0; mep project s.npy {REST} -o link.npy").returncode == 0
+    with_umask(0, "link.npy")
     assert Path("link.npy").is_symlink() and Path("t.npy").stat().st_mode & 0o777 == 0o640
     assert_same_bits(np.load("t.npy"), sample.targets)
 
@@ -195,6 +198,7 @@ def test_where_files_cannot_be_nameless(mep, monkeypatch):
     assert contents() == {Path("t"): b"whole"}
 
 
+@pytest.mark.slow
 @linux
 @pytest.mark.parametrize(
     ("producer", "words"),

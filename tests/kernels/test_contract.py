@@ -1,5 +1,7 @@
 """The promises, for both kernels."""
 
+from functools import partial
+
 import jax
 import ml_dtypes
 import numpy as np
@@ -24,6 +26,20 @@ def native(*arrays, **options):
         return np.asarray(project(*arrays, kernel="native", **options))
 
 
+@partial(jax.jit, static_argnames=("norm", "kernel"))
+def targets_and_levels(scores, mask, **options):
+    return project(scores, mask, **options), levels(scores, mask, **options)
+
+
+def portable(scores, mask, where, **options):
+    n = scores.shape[1]
+    scores, mask, where = (
+        np.pad(a, ((0, 0), (0, max(0, NARROW - n)))) for a in (scores, mask, where)
+    )
+    targets, _ = targets_and_levels(scores, mask, where=where, kernel="portable", **options)
+    return np.asarray(targets)[:, :n]
+
+
 @norms
 @dtypes
 @pytest.mark.parametrize("n", [2, NARROW, WIDE])
@@ -38,7 +54,7 @@ def test_both_kernels_keep_the_promises_with_the_same_bits(n, dtype, norm):
         assert_promises(scores, targets, mask, margin, norm, where)
         for given in (scores, targets):
             assert_same_bits(native(given, mask, **options), targets)
-            assert_same_bits(project(given, mask, kernel="portable", **options), targets)
+            assert_same_bits(portable(given, mask, **options), targets)
 
 
 @norms
@@ -141,8 +157,9 @@ def test_special_rows(n, dtype, norm, kernel):
     invalid = np.array([row[2] == "invalid" for row in rows])
     wanted = scores.copy()
     wanted[invalid, -3:] = nan
-    assert_same_bits(project(scores, mask, **options), wanted)
-    floor, ceiling = (np.asarray(bound, np.float64) for bound in levels(scores, mask, **options))
+    targets, bounds = targets_and_levels(scores, mask, **options)
+    assert_same_bits(targets, wanted)
+    floor, ceiling = (np.asarray(bound, np.float64) for bound in bounds)
     np.testing.assert_array_equal(floor, np.where(invalid, nan, -inf))
     np.testing.assert_array_equal(ceiling, np.where(invalid, nan, inf))
 
@@ -166,12 +183,13 @@ def test_a_constant_margin_survives_the_compiler(kernel, norm):
 def test_a_row_that_is_all_finfo_min_has_an_l2_answer(dtype, kernel):
     scores = np.full((ROWS, NARROW), ml_dtypes.finfo(dtype).min, dtype)
     mask, where = (np.tile(np.arange(NARROW) < count, (ROWS, 1)) for count in (1, 3))
-    targets = project(scores, mask, margin=1, where=where, kernel=kernel)
+    targets, _ = targets_and_levels(scores, mask, margin=1.0, where=where, norm="l2", kernel=kernel)
     assert_promises(scores, targets, mask, 1, "l2", where)
 
 
 def test_the_portable_kernel_runs_on_the_device_that_was_asked_for(pytestconfig):
     platform, _, index = pytestconfig.getoption("--device").partition(":")
     scores, mask = hard_rows(NARROW, np.float32)
-    targets = project(scores, mask, margin=1, where=np.ones_like(mask), kernel="portable")
+    options = {"margin": 1.0, "where": np.ones_like(mask), "norm": "l2", "kernel": "portable"}
+    targets, _ = targets_and_levels(scores, mask, **options)
     assert targets.devices() == {jax.devices(platform)[int(index or 0)]}

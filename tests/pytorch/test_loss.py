@@ -67,11 +67,11 @@ def test_matches_jax(n, most, norm, x64):
     kept = (size < 1e30) & (size > 1e-9) & (mask.sum(axis=1) <= most)
     scores, mask = scores[kept].astype(np.float64), mask[kept]
     where = np.random.default_rng(0).random(scores.shape) < 0.9
-    for options in ({"mask": mask, "where": where}, {"labels": padded_labels(mask)}):
-        options |= {"margin": 0.5, "norm": norm}
-        value, gradient = losses_and_gradient(partial(mep_cli.loss, **options), scores)
+    options = {"margin": 0.5, "norm": norm}
+    for marks in ({"mask": mask, "where": where}, {"labels": padded_labels(mask)}):
+        value, gradient = losses_and_gradient(partial(mep_cli.loss, **options), scores, **marks)
         x = torch.tensor(scores, requires_grad=True)
-        ours = loss(x, reduction="none", **options)
+        ours = loss(x, reduction="none", **marks, **options)
         ours.sum().backward()
         np.testing.assert_allclose(ours.detach().cpu(), value, atol=1e-6, rtol=1e-6)
         np.testing.assert_allclose(x.grad.cpu(), gradient, atol=1e-6)

@@ -72,12 +72,12 @@ def expected(scores, mask, margin=0.3, **options):
         return np.asarray(mep_cli.project(scores, mask, margin=margin, **options))
 
 
-def losses_and_gradient(losses, scores):
+def losses_and_gradient(losses, scores, **arrays):
     """Each row's loss, and the gradient of their sum, from one compiled function."""
     import jax
 
-    def both(x):
-        value, back = jax.vjp(losses, x)
+    def both(x, arrays):
+        value, back = jax.vjp(lambda x: losses(x, **arrays), x)
         return value, back(jax.numpy.ones_like(value))[0]
 
-    return [np.asarray(result) for result in jax.jit(both)(scores)]
+    return [np.asarray(result) for result in jax.jit(both)(scores, arrays)]
