@@ -6,6 +6,8 @@ The names load on first use, so that the command line and `mep_cli.torch` do not
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mep_cli import forks as forks
+
 if TYPE_CHECKING:
     from mep_cli.core.projection import gap, l1mep, l2mep, levels, loss, project
     from mep_cli.jobs.arrow_batch import project_batch

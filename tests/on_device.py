@@ -8,7 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-TESTS = ["kernels/test_contract.py", "core/test_derivatives.py", "pytorch"]
+TESTS = [
+    "kernels/test_contract.py",
+    "kernels/test_limits.py",
+    "core/test_derivatives.py",
+    "pytorch",
+]
 
 
 def main():

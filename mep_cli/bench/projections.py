@@ -100,10 +100,10 @@ def _race(
     ]
 
 
-def _with_x64(part: Callable[..., list[Result]], *arguments: Any) -> Part:
+def _with_x64(part: Callable[..., list[Result]], *arguments: Any, **keywords: Any) -> Part:
     def run() -> list[Result]:
         with jax.enable_x64(True):
-            return part(*arguments)
+            return part(*arguments, **keywords)
 
     return run
 
@@ -210,6 +210,7 @@ def _by_scores(
     setup: Setup,
     section: str,
     work: str,
+    *,
     mask: np.ndarray,
     dtype: np.dtype,
     makers: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]],
@@ -227,7 +228,9 @@ def _by_scores(
 
 
 def _hard(setup: Setup, shape: Shape) -> list[Result]:
-    return _by_scores(setup, "Hard scores", str(shape), random_mask(shape), shape.dtype, HARD)
+    return _by_scores(
+        setup, "Hard scores", str(shape), mask=random_mask(shape), dtype=shape.dtype, makers=HARD
+    )
 
 
 def _growth(setup: Setup, shape: Shape) -> list[Result]:
@@ -268,7 +271,7 @@ def own_scores(
     """The user's rows, cut or repeated to 4M entries."""
     if (mask_path is None) == (labels_path is None):
         raise MepError("name the positives with either --mask or --labels.")
-    scores, terms = _load(path), marks.Terms(mask_path or labels_path or "", Spelling.FLAGS)
+    scores, terms = _load(path), marks.Terms(mask_path or labels_path or "", Spelling("bench"))
     given = _load(terms.name)
     if scores.ndim != 2 or not scores.size:
         raise MepError(f"{path}: has shape {scores.shape}. Give a matrix.")
@@ -288,6 +291,12 @@ def own_scores(
         raise MepError(f"{path}: has invalid rows, such as NaN. Time a file without them.")
     return [
         _with_x64(
-            _by_scores, setup, "Your scores", path, mask, own.dtype, {"yours": lambda *_: own}
+            _by_scores,
+            setup,
+            "Your scores",
+            path,
+            mask=mask,
+            dtype=own.dtype,
+            makers={"yours": lambda *_: own},
         )
     ]

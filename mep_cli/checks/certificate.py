@@ -6,7 +6,7 @@ import numpy as np
 
 from mep_cli.checks.claim import Claim
 from mep_cli.checks.entries import list_entries
-from mep_cli.checks.extremes import Extremes, Sides
+from mep_cli.checks.extremes import Extremes, Marked, out_of_bounds
 from mep_cli.checks.nearest import is_nearest
 from mep_cli.checks.overflow import overflowing
 
@@ -18,25 +18,37 @@ class Verdict:
     skipped: np.ndarray
     invalid: np.ndarray
     violating: np.ndarray
+    outside: np.ndarray  # Violating, though it meets the margin, because it leaves the bounds.
     not_optimal: np.ndarray
     shortfall: np.ndarray  # margin - gap
 
 
 @np.errstate(all="ignore")
-def judge(targets: np.ndarray, scores: np.ndarray | None, sides: Sides, claim: Claim) -> Verdict:
+def judge(targets: np.ndarray, scores: np.ndarray | None, marked: Marked, claim: Claim) -> Verdict:
     """`scores`, if given, are already in the claim's dtype."""
-    seen = Extremes.of(targets, sides, claim.precision)
+    seen = Extremes.of(targets, marked, claim.precision)
     short = ~seen.skipped & ~seen.invalid & ~seen.meets(claim.margin)
     if claim.keep_invalid:
-        invalid = seen.invalid | overflowing(targets, sides, seen, short, claim)
+        invalid = seen.invalid | overflowing(targets, marked, seen, short, claim)
         violating = short & ~invalid
     else:
         invalid, violating = seen.invalid, short | seen.invalid
+    outside = np.zeros(len(targets), bool)
+    if claim.movement.has_bounds:
+        outside = out_of_bounds(targets, marked, *claim.bounds) & ~(seen.skipped | invalid | short)
+    violating = violating | outside
     not_optimal = np.zeros(len(targets), bool)
     if scores is not None:
-        entries = list_entries(targets, scores, sides, seen, claim)
+        entries = list_entries(targets, scores, marked, seen, claim)
         may_move = ~seen.skipped & ~invalid & is_nearest(entries, seen, claim)
         not_optimal = entries.targets_differ_from(entries.scores) & ~violating & ~may_move
     gap, error = seen.gap()
     shortfall = np.where(seen.invalid, np.nan, (claim.margin - gap) - error)
-    return Verdict(seen.skipped, invalid, violating, not_optimal, shortfall)
+    return Verdict(
+        skipped=seen.skipped,
+        invalid=invalid,
+        violating=violating,
+        outside=outside,
+        not_optimal=not_optimal,
+        shortfall=shortfall,
+    )

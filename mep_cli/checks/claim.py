@@ -1,11 +1,12 @@
 """What `verify` is asked to confirm."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
 
 from mep_cli.rules.dtypes import working_dtype
+from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.rows import Norm
 
 ULPS = 4  # How far targets may be from the exact projection.
@@ -13,10 +14,25 @@ ULPS = 4  # How far targets may be from the exact projection.
 
 @dataclass(frozen=True)
 class Claim:
-    margin: float
+    margin: float | np.ndarray  # One for all rows, or one for each.
     norm: Norm
     dtype: np.dtype  # That the targets were projected in.
     keep_invalid: bool = False
+    movement: Movement = FREE
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.movement.bounds_in(self.dtype)
+
+    def of_rows(self, rows: int | np.ndarray) -> "Claim":
+        return (
+            replace(self, margin=self.margin[rows]) if isinstance(self.margin, np.ndarray) else self
+        )
+
+    def tolerance(self, size: np.ndarray, power: np.ndarray | int = 0) -> np.ndarray:
+        """`ULPS` spacings of the dtype at `size`, where both are scaled by 2**power."""
+        ulp = np.ldexp(1.0, np.frexp(size)[1] - 1 - ml_dtypes.finfo(self.dtype).nmant)
+        return ULPS * np.maximum(ulp, np.ldexp(self.least_step, power))
 
     @property
     def precision(self) -> np.dtype:

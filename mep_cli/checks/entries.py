@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from mep_cli.checks.claim import ULPS, Claim
-from mep_cli.checks.extremes import Extremes, Sides, by_row, exact
+from mep_cli.checks.extremes import Extremes, Marked, by_row, exact
 from mep_cli.rules.dtypes import cast, working_dtype
 
 
@@ -61,21 +61,21 @@ def _near_the_ceiling(
 
 
 def list_entries(
-    targets: np.ndarray, scores: np.ndarray, sides: Sides, seen: Extremes, claim: Claim
+    targets: np.ndarray, scores: np.ndarray, marked: Marked, seen: Extremes, claim: Claim
 ) -> Entries:
     """Those that changed, the positives, and the negatives near the ceiling."""
     listed = _changed(targets, scores, claim.precision)
     listed |= _near_the_ceiling(scores, listed, seen, claim)
-    listed.reshape(-1)[sides.positives] = True
+    listed.reshape(-1)[marked.positives] = True
     places = np.flatnonzero(listed)
-    rows, columns = np.divmod(places, sides.shape[1])
+    rows, columns = np.divmod(places, marked.shape[1])
     positive = np.zeros(len(places), bool)
-    positive[np.searchsorted(places, sides.positives)] = True
+    positive[np.searchsorted(places, marked.positives)] = True
     return Entries(
         row_count=len(scores),
         rows=rows,
         scores=exact(scores[rows, columns], claim.precision),
         targets=exact(targets[rows, columns], claim.precision),
         positive=positive,
-        negative=~positive if sides.where is None else ~positive & sides.where[rows, columns],
+        negative=~positive if marked.where is None else ~positive & marked.where[rows, columns],
     )

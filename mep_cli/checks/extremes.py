@@ -8,15 +8,22 @@ from mep_cli.rules.dtypes import FLOAT64, cast, working_dtype
 
 
 @dataclass(frozen=True)
-class Sides:
+class Marked:
     """Which entries of a (rows, n) matrix are positives, and which take part."""
 
     shape: tuple[int, int]
     positives: np.ndarray  # Flat indices, in order.
     where: np.ndarray | None
+    unusable: np.ndarray | None = None  # The rows that are invalid, whatever they hold.
 
     @classmethod
-    def of(cls, shape: tuple[int, int], marks: np.ndarray, where: np.ndarray | None) -> "Sides":
+    def of(
+        cls,
+        shape: tuple[int, int],
+        marks: np.ndarray,
+        where: np.ndarray | None,
+        unusable: np.ndarray | None = None,
+    ) -> "Marked":
         """`marks` is a boolean mask or ids; it and `where` may be one row for all."""
         if marks.dtype == bool:
             positives = np.flatnonzero(np.broadcast_to(marks, shape))
@@ -26,7 +33,17 @@ class Sides:
         if where is not None:
             where = np.broadcast_to(where, shape)
             positives = positives[where[np.divmod(positives, shape[1])]]
-        return cls(shape, positives, where)
+        return cls(shape, positives, where, unusable)
+
+    def mask(self) -> np.ndarray:
+        mask = np.zeros(self.shape, bool)
+        mask.reshape(-1)[self.positives] = True
+        return mask
+
+    def of_rows(self, rows: np.ndarray) -> "Marked":
+        where = None if self.where is None else self.where[rows]
+        unusable = None if self.unusable is None else self.unusable[rows]
+        return Marked.of((len(rows), self.shape[1]), self.mask()[rows], where, unusable)
 
     def positives_of(self, row: int) -> np.ndarray:
         first = row * self.shape[1]
@@ -60,18 +77,20 @@ class Extremes:
     negatives: np.ndarray  # The matrix, with -inf for all other entries.
 
     @classmethod
-    def of(cls, matrix: np.ndarray, sides: Sides, precision: np.dtype) -> "Extremes":
-        count, n = sides.shape
+    def of(cls, matrix: np.ndarray, marked: Marked, precision: np.dtype) -> "Extremes":
+        count, n = marked.shape
         negatives = matrix.astype(working_dtype(matrix.dtype), order="C")
-        flat, rows = negatives.reshape(-1), sides.positives // n
-        lowest = by_row(np.minimum, flat[sides.positives], rows, count, np.inf)
-        flat[sides.positives] = -np.inf
-        if sides.where is not None:
-            np.copyto(negatives, -np.inf, where=~sides.where)
+        flat, rows = negatives.reshape(-1), marked.positives // n
+        lowest = by_row(np.minimum, flat[marked.positives], rows, count, np.inf)
+        flat[marked.positives] = -np.inf
+        if marked.where is not None:
+            np.copyto(negatives, -np.inf, where=~marked.where)
         highest = negatives.max(axis=1) if n > 32 else negatives.T.copy().max(axis=0)
         k = np.bincount(rows, minlength=count)
-        skipped = (k == 0) | (k == (n if sides.where is None else sides.where.sum(axis=1)))
+        skipped = (k == 0) | (k == (n if marked.where is None else marked.where.sum(axis=1)))
         invalid = ~skipped & ~((lowest > -np.inf) & (highest < np.inf))
+        if marked.unusable is not None:
+            skipped, invalid = skipped & ~marked.unusable, invalid | marked.unusable
         return cls(exact(lowest, precision), exact(highest, precision), skipped, invalid, negatives)
 
     def gap(self) -> tuple[np.ndarray, np.ndarray]:
@@ -82,7 +101,16 @@ class Extremes:
             error = (self.lowest - (gap - part)) - (self.highest + part)
         return gap, np.where(np.isfinite(error), error, 0.0)
 
-    def meets(self, margin: float) -> np.ndarray:
+    def meets(self, margin: float | np.ndarray) -> np.ndarray:
         """Whether the gap is at least `margin`, exactly."""
         gap, error = self.gap()
         return (gap > margin) | ((gap == margin) & (error >= 0))
+
+
+def out_of_bounds(matrix: np.ndarray, marked: Marked, low: float, high: float) -> np.ndarray:
+    """The rows in which an entry that takes part lies outside the bounds."""
+    values = cast(matrix, working_dtype(matrix.dtype))
+    # Beside a bound of 0, a subnormal counts as 0.
+    subnormal = np.nextafter(np.finfo(values.dtype).smallest_normal, values.dtype.type(0))
+    outside = (values < np.float64(low or -subnormal)) | (values > np.float64(high or subnormal))
+    return np.any(outside if marked.where is None else outside & marked.where, axis=1)

@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from mep_cli.checks.claim import Claim
-from mep_cli.checks.extremes import Extremes, Sides, exact
+from mep_cli.checks.extremes import Extremes, Marked, exact
 from mep_cli.rules.dtypes import cast
 from mep_cli.rules.margins import enforced_margin
 
@@ -44,6 +44,10 @@ def _has_no_finite_answer(positives: np.ndarray, negatives: np.ndarray, claim: C
     ties = _ties(positives, Fraction(0), True) + _ties(negatives, margin, False)
 
     def level_is_above(point: Fraction) -> bool:
+        if claim.movement.move == "positives":
+            return any(tie.u > point for tie in ties if not tie.is_positive)
+        if claim.movement.move == "negatives":
+            return all(tie.u > point for tie in ties if tie.is_positive)
         if claim.norm == "l2":
             moving = (tie for tie in ties if (tie.u < point) == tie.is_positive)
             return sum((point - tie.u) * tie.size for tie in moving) < 0
@@ -51,27 +55,31 @@ def _has_no_finite_answer(positives: np.ndarray, negatives: np.ndarray, claim: C
         return above > len(positives)
 
     # In L2, a kernel's level may be off by an ulp or two of its working precision.
-    epsilon = float(np.finfo(claim.precision).eps) if claim.norm == "l2" else 0
+    is_exact = claim.norm == "l1" or claim.movement.move != "both"
+    epsilon = 0 if is_exact else float(np.finfo(claim.precision).eps)
     slack = largest * Fraction(epsilon)
+    low, high = claim.bounds  # A finite one holds the level back on its side.
     if level_is_above(largest - slack):
-        return True
+        return high == np.inf
     # The highest floor that leaves no room for a ceiling.
     too_low = _highest_below(margin - largest, claim.dtype)
-    if too_low is None or level_is_above(too_low + slack):
+    if too_low is None or low > -np.inf or level_is_above(too_low + slack):
         return False
-    return claim.norm == "l1" or min(tie.u for tie in ties if tie.is_positive) < too_low
+    return is_exact or min(tie.u for tie in ties if tie.is_positive) < too_low
 
 
 def overflowing(
-    matrix: np.ndarray, sides: Sides, seen: Extremes, suspects: np.ndarray, claim: Claim
+    matrix: np.ndarray, marked: Marked, seen: Extremes, suspects: np.ndarray, claim: Claim
 ) -> np.ndarray:
     """Which of the rows that `suspects` flags have no finite answer."""
-    largest, n = float(ml_dtypes.finfo(claim.dtype).max), sides.shape[1]
+    largest, n = float(ml_dtypes.finfo(claim.dtype).max), marked.shape[1]
     reach = np.maximum(np.abs(seen.lowest), np.abs(seen.highest)) / 2 + claim.margin / 2
     found = np.zeros(len(matrix), bool)
     for row in np.flatnonzero(suspects & (reach >= largest / 4)):
-        values, positives = exact(matrix[row], claim.precision), sides.positives_of(int(row))
-        negative = np.ones(n, bool) if sides.where is None else sides.where[row].copy()
+        values, positives = exact(matrix[row], claim.precision), marked.positives_of(int(row))
+        negative = np.ones(n, bool) if marked.where is None else marked.where[row].copy()
         negative[positives] = False
-        found[row] = _has_no_finite_answer(values[positives], values[negative], claim)
+        found[row] = _has_no_finite_answer(
+            values[positives], values[negative], claim.of_rows(int(row))
+        )
     return found

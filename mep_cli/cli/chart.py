@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mep_cli.cli.stats_report import margin_label
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.rules.errors import MepError
 from mep_cli.storage.output import open_output
@@ -59,7 +60,7 @@ def _draw(found: "Stats", report: dict[str, Any], kind: str) -> bytes:
         beyond = f" ({outside:,} beyond the axis)" if outside else ""
         left.set_title(f"Gaps of {gaps.count:,} rows{beyond}")
         shares = [margin["share"] for margin in report["margins"]]
-        names = [f"{margin['margin']:g}" for margin in report["margins"]]
+        names = [margin_label(margin["margin"]) for margin in report["margins"]]
         bars = right.bar(range(len(shares)), shares, tick_label=names, color=_AHEAD)
         right.bar_label(bars, [f"{share:.1%}" for share in shares], padding=2, fontsize=9)
     for axes in (left, right):

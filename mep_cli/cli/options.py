@@ -1,13 +1,9 @@
 """The options that several commands share."""
 
-import inspect
-from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.rows import Norm
 
@@ -22,8 +18,13 @@ Scores = Annotated[
     ),
 ]
 Margin = Annotated[
-    float, typer.Option(metavar="M", help="How far every positive must lead every negative.")
+    float | None, typer.Option(metavar="M", help="How far every positive must lead every negative.")
 ]
+Bounds = Annotated[
+    tuple[float, float] | None,
+    typer.Option(metavar="LO HI", help="Keep the targets within these. Either may be -inf or inf."),
+]
+MoveName = Literal["both", "positives", "negatives"]
 NormOption = Annotated[Norm, typer.Option("--norm", help="The distance to minimise.")]
 OnInvalid = Annotated[
     Literal["error", "keep"],
@@ -34,47 +35,10 @@ Kernel = Annotated[
     Literal["auto", "native", "portable"],
     typer.Option(help="native is C++ for CPUs; portable runs on any device."),
 ]
-Header = Annotated[
-    bool | None,
-    typer.Option(
-        "--header/--no-header",
-        help="Whether a first line of numbers in a text is its header.",
-        show_default=False,
-    ),
-]
 Json = Annotated[
     bool, typer.Option("--json", help="Print the summary or report as one JSON object.")
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="No progress, summary or notes.")]
-
-
-Command = Callable[..., int]
-Sides = dict[str, str | None]
-
-
-def with_side_inputs(command: Command) -> Command:
-    """Typer sees an option for each side input in the place of the command's parameter `sides`."""
-    annotations: dict[str, Any] = {
-        name: Annotated[str | None, typer.Option(metavar="SRC", help=side.help)]
-        for name, side in SIDE_INPUTS.items()
-        if side.only_for in (None, command.__name__)
-    }
-    parameters = []
-    for name, parameter in inspect.signature(command).parameters.items():
-        if name != "sides":
-            parameters.append(parameter)
-            continue
-        for side, annotation in annotations.items():
-            parameters.append(parameter.replace(name=side, annotation=annotation, default=None))
-
-    @wraps(command)
-    def gathering(**given: Any) -> int:
-        sides = {name: given.pop(name) for name in annotations}
-        return command(sides=sides, **given)
-
-    vars(gathering)["__signature__"] = inspect.Signature(parameters)
-    gathering.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return gathering
 
 
 def refuse_unless(allowed: bool, why: str, **given: object) -> None:
@@ -84,8 +48,8 @@ def refuse_unless(allowed: bool, why: str, **given: object) -> None:
             raise MepError(f"--{name.replace('_', '-')} {why}")
 
 
-def check_margin(margin: float, dtype: str | None = None) -> None:
+def check_margin(margin: float | None, dtype: str | None = None) -> None:
     from mep_cli.rules.dtypes import FLOATS, working_dtype
     from mep_cli.rules.margins import enforced_margin
 
-    enforced_margin(margin, working_dtype(FLOATS[dtype or "float64"]))
+    enforced_margin(0 if margin is None else margin, working_dtype(FLOATS[dtype or "float64"]))

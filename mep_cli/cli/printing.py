@@ -35,6 +35,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def name_margin(margin: float | None) -> str:
+    return "their own margins" if margin is None else f"margin {margin}"
+
+
 def gather_notes(notes: Iterable[Note], rows: int, skipped: int) -> list[Note]:
     """Each of a run's notes once, after a warning if it skipped all its rows."""
     nothing_done = warning(

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from mep_cli.cli import options, printing
+from mep_cli.cli.inputs import InputOptions, with_input_options
 from mep_cli.cli.printing import count
+from mep_cli.rules.errors import MepError
 
 if TYPE_CHECKING:
     from mep_cli.jobs.project import Summary
@@ -19,13 +21,15 @@ FormatName = Literal[
 ]
 
 
-@options.with_side_inputs
+@with_input_options("project")
 def project(
     scores: options.Scores,
-    margin: options.Margin,
     *,
-    sides: options.Sides,
+    margin: options.Margin = None,
+    inputs: InputOptions,
     norm: options.NormOption = "l2",
+    move: Annotated[options.MoveName, typer.Option(help="Move only one side, or both.")] = "both",
+    bounds: options.Bounds = None,
     output: Annotated[
         str | None,
         typer.Option(
@@ -76,7 +80,6 @@ def project(
             metavar="ADDRESS", help="Run the shards on the Dask cluster at tcp://HOST:PORT."
         ),
     ] = None,
-    header: options.Header = None,
     json: options.Json = False,
     quiet: options.Quiet = False,
 ) -> int:
@@ -86,22 +89,28 @@ def project(
     Examples:
       mep project scores.npy --mask mask.npy --margin 0.3
       mep project data.parquet:logits --labels :label --margin 0.3 -o out.parquet:target
+      mep project ranked.parquet:score --by :query --mask :label --margin 1
+      mep project topk.npz:logits --ids :ids --labels :tokens --move positives --margin 1
       mep project shards/ --labels :label --margin 1 -o targets/ --resume
     """
     from mep_cli.jobs.destination import parse_destination
-    from mep_cli.jobs.inputs.sources import parse_sources
     from mep_cli.jobs.project import project_file
     from mep_cli.jobs.solving.operation import Operation
+    from mep_cli.rules.movement import Movement
     from mep_cli.storage.paths import is_standard_output
 
     started = time.perf_counter()
+    if margin is None and "row_margins" not in inputs.sides:
+        raise MepError("give the margin with --margin, or one for each row with --row-margins.")
+    inputs.check_one_margin(margin)
     options.check_margin(margin, dtype)
-    sources = parse_sources(scores, sides, header)
+    sources = inputs.sources(scores)
     is_dataset = sources.first.is_dataset
     why = "is for datasets. Give a folder or a glob of shards, or leave it out."
     options.refuse_unless(is_dataset, why, resume=resume, shard=shard, scheduler=scheduler)
     operation = Operation(
         margin=margin,
+        movement=Movement.of(move, bounds),
         norm=norm,
         levels=levels,
         dtype=dtype,
@@ -147,7 +156,7 @@ def project(
 
 
 def _report(summary: "Summary", operation: "Operation", seconds: float) -> dict[str, Any]:
-    meeting, moved, skipped, invalid = summary.counts.tolist()
+    meeting, moved, skipped, invalid, truncated = summary.counts.tolist()
     rows = meeting + moved + skipped + invalid
     return {
         "input": summary.input,
@@ -162,6 +171,7 @@ def _report(summary: "Summary", operation: "Operation", seconds: float) -> dict[
         "rows_moved": moved,
         "rows_skipped": skipped,
         "rows_invalid": invalid,
+        "rows_truncated": truncated,
         "kernel": summary.kernel,
         "vector_path": summary.vector_path,
         "device": summary.device,
@@ -185,7 +195,8 @@ def _say_summary(report: dict[str, Any], piped: bool, suggest_pipe: bool) -> Non
         (skipped, "skipped for want of a positive or a negative"),
         (invalid, "invalid and copied"),
     ]
-    result = f"Moved {count(moved, 'row')} to margin {report['margin']} in {report['norm'].upper()}"
+    margin = printing.name_margin(report["margin"])
+    result = f"Moved {count(moved, 'row')} to {margin} in {report['norm'].upper()}"
     result += "".join(f"; {number:,} {fate}" for number, fate in fates if number)
     wrote = f"The {report['content']} are in {report['output']}"
     if report["kernel"]:
@@ -198,7 +209,12 @@ def _say_summary(report: dict[str, Any], piped: bool, suggest_pipe: bool) -> Non
         )
     elif report.get("shards_failed") == report.get("shards"):
         wrote = "Wrote nothing"
-    for line in (read, result, wrote):
+    lines = [read, result, wrote]
+    if truncated := report["rows_truncated"]:
+        lines.insert(
+            2, f"Truncated {count(truncated, 'row')}: classes that are not stored might move too"
+        )
+    for line in lines:
         printing.say(f"{line}.", sys.stderr)
     if suggest_pipe and not piped:
         printing.say("To pipe the results instead, add -o -", sys.stderr)

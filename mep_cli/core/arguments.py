@@ -4,6 +4,7 @@ Shapes are checked always. Values are checked if they are concrete; a wrong one 
 cannot raise, so it makes its row invalid.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mep_cli.kernels import keys
+from mep_cli.kernels.sharding import by_rows
 from mep_cli.kernels.signature import Rows
 from mep_cli.rules import marks
 from mep_cli.rules.dtypes import cast, target_dtype, working_dtype
@@ -18,6 +20,9 @@ from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_classes
 from mep_cli.rules.margins import check_margin_shape, enforced_margin
 from mep_cli.rules.marks import Terms
+from mep_cli.rules.movement import FREE, Movement
+from mep_cli.rules.rows import check_count
+from mep_cli.rules.top import top_mask
 
 # A NumPy or JAX array, a number, or nested lists of numbers.
 ArrayLike = Any
@@ -56,11 +61,24 @@ def _mask(name: str, value: ArrayLike, shape: tuple[int, ...], axis: int) -> tup
         mask = marks.as_mask(np.asarray(mask), terms, marks.place_in(mask.shape))
     if mask.ndim == len(shape):
         mask = _rows_last(mask, axis)
-    if marks.is_one_row_for_all(mask.shape, shape, terms):
+    if name == "where" and marks.is_one_value_a_row(mask.shape, shape):
+        mask = jnp.broadcast_to(mask.reshape(*shape[:-1], 1), shape)
+    elif marks.is_one_row_for_all(mask.shape, shape, terms):
         mask = mask.reshape((1,) * (len(shape) - 1) + shape[-1:])
     if mask.dtype == np.bool_:
         return mask, None
     return mask == 1, ((mask != 0) & (mask != 1)).any(axis=-1, keepdims=True)
+
+
+@partial(jax.jit, static_argnums=1)
+def _own_top(rows: Rows, k: int) -> jax.Array:
+    scores, _, where, _ = by_rows(jax.lax.stop_gradient(rows))
+    live = True if where is None else where
+    ranks = keys.to_float(keys.to_key(scores))
+    ranks = jnp.where(live, jnp.where(jnp.isnan(ranks), np.inf, ranks), -np.inf)
+    k = min(k, scores.shape[-1])
+    kth_highest = jax.lax.top_k(ranks, k)[0].min(axis=-1, keepdims=True, initial=np.inf)
+    return top_mask(ranks, live, kth_highest, k)
 
 
 def _labels(value: ArrayLike, shape: tuple[int, ...]) -> Any:
@@ -117,10 +135,12 @@ def as_rows(
     *,
     mask: ArrayLike | None,
     labels: ArrayLike | None,
+    top: int | None,
     where: ArrayLike | None,
+    movement: Movement = FREE,
 ) -> Rows:
     """The arguments with `axis` last."""
-    marks.check_one_of(mask, labels)
+    marks.check_one_of(mask=mask, labels=labels, top=top)
     scores = _array(scores)
     if not -scores.ndim <= axis < scores.ndim:
         raise MepError(f"axis={axis} does not exist in scores of shape {scores.shape}")
@@ -131,14 +151,21 @@ def as_rows(
     check_classes(scores.shape[-1], "scores")
 
     margin = _margin(margin, scores.shape, working_dtype(dtype))
-    wrong_mask = wrong_where = None
-    if mask is None:
+    if _is_concrete(margin):
+        movement.check_room(margin, dtype)
+    marked = wrong_mask = wrong_where = None
+    if labels is not None:
         marked = _labels(labels, scores.shape)
-    else:
+    elif mask is not None:
         marked, wrong_mask = _mask("mask", mask, scores.shape, axis)
     if where is not None:
         where, wrong_where = _mask("where", where, scores.shape, axis)
     for wrong in (wrong_mask, wrong_where):
         if wrong is not None:
             margin = jnp.where(wrong, np.nan, margin)
-    return Rows(scores, marked, where, margin)
+    rows = Rows(scores, marked, where, margin)
+    return (
+        rows
+        if top is None
+        else rows._replace(marks=_own_top(rows, check_count(top, "top", least=1)))
+    )

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from mep_cli.kernels import keys
-from mep_cli.kernels.sides import sides
+from mep_cli.kernels.masks import masks_of
 from mep_cli.kernels.signature import Kernel, Request, Rows, Solution
 from mep_cli.rules.rows import Status
 
 
-class _Movement(NamedTuple):
+class _Moves(NamedTuple):
     """Judged by the level before it is rounded to the scores' dtype."""
 
     negative: jax.Array
@@ -24,19 +24,19 @@ class _Movement(NamedTuple):
     gradient: jax.Array  # Of the loss, in the scores.
 
 
-def _l2_movement(rows: Rows, level: jax.Array, rest: jax.Array, moved: jax.Array) -> _Movement:
-    positive, negative = sides(rows)
+def _l2_moves(rows: Rows, level: jax.Array, rest: jax.Array, moved: jax.Array) -> _Moves:
+    positive, negative = masks_of(rows)
     # Differences from the level are small and exact, where the scores themselves may be large.
     x = rows.scores.astype(level.dtype)
     residual = x - level + jnp.where(positive, 0, rows.margin) - rest
     lifted, dropped = moved & positive & (residual < 0), moved & negative & (residual > 0)
-    return _Movement(
+    return _Moves(
         negative, lifted, dropped, lifted | dropped, jnp.where(lifted | dropped, residual, 0)
     )
 
 
-def _l1_movement(rows: Rows, level: jax.Array, share: jax.Array, moved: jax.Array) -> _Movement:
-    positive, negative = sides(rows)
+def _l1_moves(rows: Rows, level: jax.Array, share: jax.Array, moved: jax.Array) -> _Moves:
+    positive, negative = masks_of(rows)
     scores, margin, level = jax.lax.stop_gradient((rows.scores, rows.margin, level))
     x, key = keys.widen(scores), keys.to_key(level)
 
@@ -51,7 +51,7 @@ def _l1_movement(rows: Rows, level: jax.Array, share: jax.Array, moved: jax.Arra
     tied = (outside & ~lifted) | (negative & (x > tied_above) & ~dropped)
     # indicator(top k of u) - mask
     gradient = jnp.where(tied, share, dropped.astype(x.dtype)) - outside.astype(x.dtype)
-    return _Movement(negative, lifted, dropped, tied, gradient)
+    return _Moves(negative, lifted, dropped, tied, gradient)
 
 
 def _sum(values: jax.Array) -> jax.Array:
@@ -70,8 +70,8 @@ def _solve_jvp(
     (rows,), (changes,) = primals, tangents
     solution = solve(rows, replace(request, levels=True, losses=True), kernel)
     moved = solution.status == np.uint8(Status.MOVED)
-    movement = _l2_movement if request.norm == "l2" else _l1_movement
-    moves = movement(rows, jnp.where(moved, solution.level, 0), solution.loss_detail, moved)
+    find_moves = _l2_moves if request.norm == "l2" else _l1_moves
+    moves = find_moves(rows, jnp.where(moved, solution.level, 0), solution.loss_detail, moved)
 
     dx, dm = changes.scores.astype(rows.margin.dtype), changes.margin
     count, negatives = (
@@ -88,6 +88,8 @@ def _solve_jvp(
         level=d_floor,
         floor=d_floor,
         ceiling=d_ceiling,
+        lowest=jnp.zeros_like(d_floor),
+        highest=jnp.zeros_like(d_floor),
         loss=d_loss,
         loss_detail=jnp.zeros_like(d_loss),
     )

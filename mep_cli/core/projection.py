@@ -6,18 +6,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mep_cli.core import derivatives
+from mep_cli.core import derivatives, limited_derivatives
 from mep_cli.core.arguments import ArrayLike, as_rows
 from mep_cli.kernels.choice import choose
+from mep_cli.kernels.masks import has_bad_label, masks_of
 from mep_cli.kernels.sharding import by_rows
-from mep_cli.kernels.sides import has_bad_label, sides
 from mep_cli.kernels.signature import Kernel, KernelName, Request, Rows, Solution
+from mep_cli.rules.movement import Move, Movement
 from mep_cli.rules.rows import Norm, check_norm
 
 
 @partial(jax.jit, static_argnums=(1, 2))
 def solve(rows: Rows, request: Request, kernel: Kernel) -> Solution:
-    return derivatives.solve(by_rows(rows), request, kernel)
+    differentiable = derivatives if request.movement.is_free else limited_derivatives
+    return differentiable.solve(by_rows(rows), request, kernel)
 
 
 def project(
@@ -26,8 +28,11 @@ def project(
     *,
     margin: ArrayLike,
     labels: ArrayLike | None = None,
+    top: int | None = None,
     where: ArrayLike | None = None,
     norm: Norm = "l2",
+    move: Move = "both",
+    bounds: tuple[float, float] | None = None,
     axis: int = -1,
     kernel: KernelName = "auto",
 ) -> jax.Array:
@@ -45,18 +50,28 @@ def project(
         margin: A number that is 0 or more, or one for each row.
         labels: Instead of `mask`, a class id for each row, or several along one more axis.
             An id below 0 is no label.
-        where: True where an entry takes part; shaped like `mask`.
+        top: Instead of those, the positives are each row's own `top` highest entries. Of equal
+            entries, the earlier count as higher.
+        where: True where an entry takes part; shaped like `mask`. With one value for each row, as
+            an attention mask has, it leaves the other rows as they are.
         norm: The distance, "l2" or "l1".
+        move: "positives" or "negatives" to move only that side.
+        bounds: The least and the greatest value that a target may have; either may be infinite.
         axis: The axis of the classes.
         kernel: "native" (C++, CPU only), "portable" (any device) or "auto".
 
     Example:
         >>> project([2.0, 3.0, 0.0], labels=0, margin=1.0).tolist()
         [3.0, 2.0, 0.0]
+        >>> project([0.5, 1.0, 0.0], top=1, margin=0.75, bounds=(0, 1)).tolist()
+        [0.25, 1.0, 0.0]
     """
     check_norm(norm)
-    rows = as_rows(scores, margin, axis, mask=mask, labels=labels, where=where)
-    targets = solve(rows, Request(norm, targets=True), choose(kernel)).targets
+    movement = Movement.of(move, bounds)
+    rows = as_rows(
+        scores, margin, axis, mask=mask, labels=labels, top=top, where=where, movement=movement
+    )
+    targets = solve(rows, Request(norm, targets=True, movement=movement), choose(kernel)).targets
     return jnp.moveaxis(targets, -1, axis)
 
 
@@ -66,23 +81,32 @@ def levels(
     *,
     margin: ArrayLike,
     labels: ArrayLike | None = None,
+    top: int | None = None,
     where: ArrayLike | None = None,
     norm: Norm = "l2",
+    move: Move = "both",
+    bounds: tuple[float, float] | None = None,
     axis: int = -1,
     kernel: KernelName = "auto",
 ) -> tuple[jax.Array, jax.Array]:
     """Each row's floor and ceiling: positives rise to the one, and negatives drop to the other.
 
     They are -inf and +inf where nothing moves, and NaN for an invalid row. The arguments are
-    those of `project`.
+    those of `project`. With `bounds`, a row in which anything moves is also clipped to them.
 
     Example:
         >>> [float(bound) for bound in levels([2.0, 3.0, 0.0], labels=0, margin=1.0)]
         [3.0, 2.0]
     """
     check_norm(norm)
-    rows = as_rows(scores, margin, axis, mask=mask, labels=labels, where=where)
-    solution, dtype = solve(rows, Request(norm, levels=True), choose(kernel)), rows.scores.dtype
+    movement = Movement.of(move, bounds)
+    rows = as_rows(
+        scores, margin, axis, mask=mask, labels=labels, top=top, where=where, movement=movement
+    )
+    solution, dtype = (
+        solve(rows, Request(norm, levels=True, movement=movement), choose(kernel)),
+        rows.scores.dtype,
+    )
     return solution.floor[..., 0].astype(dtype), solution.ceiling[..., 0].astype(dtype)
 
 
@@ -92,6 +116,7 @@ def loss(
     *,
     margin: ArrayLike,
     labels: ArrayLike | None = None,
+    top: int | None = None,
     where: ArrayLike | None = None,
     norm: Norm = "l2",
     axis: int = -1,
@@ -101,21 +126,21 @@ def loss(
 
     The loss and its gradient are exactly 0 for a row that meets the margin, or that has no
     positive or no negative. The loss of an invalid row is NaN, and that of half types is float32.
-    The arguments are those of `project`.
+    The arguments are those of `project`, less `move` and `bounds`.
 
     Example:
         >>> loss([[2.0, 3.0, 0.0], [5.0, 3.0, 0.0]], labels=[0, 0], margin=1.0).tolist()
         [1.0, 0.0]
     """
     check_norm(norm)
-    rows = as_rows(scores, margin, axis, mask=mask, labels=labels, where=where)
+    rows = as_rows(scores, margin, axis, mask=mask, labels=labels, top=top, where=where)
     return solve(rows, Request(norm, losses=True), choose(kernel)).loss[..., 0]
 
 
 @jax.jit
 def _gap(rows: Rows) -> jax.Array:
     rows = by_rows(rows)
-    positive, negative = sides(rows)
+    positive, negative = masks_of(rows)
     x = rows.scores.astype(rows.margin.dtype)
     lowest = jnp.where(positive, x, np.inf).min(axis=-1, keepdims=True, initial=np.inf)
     highest = jnp.where(negative, x, -np.inf).max(axis=-1, keepdims=True, initial=-np.inf)
@@ -131,6 +156,7 @@ def gap(
     mask: ArrayLike | None = None,
     *,
     labels: ArrayLike | None = None,
+    top: int | None = None,
     where: ArrayLike | None = None,
     axis: int = -1,
 ) -> jax.Array:
@@ -143,7 +169,7 @@ def gap(
         >>> float(gap([2.0, 3.0, 0.0], labels=0))
         -1.0
     """
-    return _gap(as_rows(scores, 0, axis, mask=mask, labels=labels, where=where))[..., 0]
+    return _gap(as_rows(scores, 0, axis, mask=mask, labels=labels, top=top, where=where))[..., 0]
 
 
 def l1mep(inputs: ArrayLike, mask: ArrayLike, margin: ArrayLike) -> jax.Array:

@@ -1,1 +1,1 @@
-"""Readers and writers of chunks, one file a format. Nothing here knows of margins."""
+"""Readers and writers of blocks, for every format. Nothing here knows of margins."""

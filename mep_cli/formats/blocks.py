@@ -1,17 +1,25 @@
 """A run of items of a nested array, whatever file it came from."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from mep_cli.rules.dtypes import is_float
+
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
+
+
+def filler(dtype: np.dtype) -> Any:
+    """What stands in a block for a null value."""
+    return dtype.type(np.nan) if is_float(dtype) else np.zeros((), dtype)[()]
 
 
 def aligned_empty(count: int, dtype: np.dtype) -> np.ndarray:
@@ -46,6 +54,11 @@ class Axis:
         """The lists that are null and so have no length. One of a fixed length is simply NaN."""
         return None if isinstance(self.sizes, int) else self.null
 
+    def differ_from(self, lengths: int | np.ndarray) -> np.ndarray:
+        """Which lists have other lengths. One that is absent has none, and so never differs."""
+        differ = self.lengths != lengths
+        return differ if self.absent is None else differ & ~self.absent
+
     def locate(self, flat: int) -> tuple[int, int]:
         """Which list holds value `flat` of the next depth, and where in it."""
         offsets = offsets_of(self.lengths)
@@ -59,12 +72,13 @@ class Axis:
 
 @dataclass(frozen=True)
 class Block:
-    """An item is one step along the first axis: a row of a table, or a line of text."""
+    """An item is one step along the first axis: a line of a table, or `array[i]`."""
 
     values: np.ndarray  # Flat, in C order.
     axes: tuple[Axis, ...]  # From the items' own lists inwards; none if items are scalars.
     missing: np.ndarray | None = None  # Null values, which are NaN if floats and else 0.
-    batch: Any = None  # The table's rows that this came from, to carry their other columns.
+    batch: Any = None  # The table's items that this came from, to carry their other columns.
+    columns: np.ndarray | None = None  # Of joined lists: which of them each value is from.
 
     @property
     def length(self) -> int:
@@ -86,7 +100,8 @@ class Block:
             )
             start, stop = axis.start_of(start), axis.start_of(stop)
         missing = None if self.missing is None else self.missing[start:stop]
-        return Block(self.values[start:stop], tuple(axes), missing)
+        columns = None if self.columns is None else self.columns[start:stop]
+        return Block(self.values[start:stop], tuple(axes), missing, columns=columns)
 
 
 def _join_flags(flags: Sequence[np.ndarray | None], counts: Sequence[int]) -> np.ndarray | None:
@@ -109,4 +124,37 @@ def join(blocks: Sequence[Block]) -> Block:
             sizes = np.concatenate([part.lengths for part in parts])
         axes.append(Axis(sum(counts), sizes, _join_flags([part.null for part in parts], counts)))
     missing = _join_flags([b.missing for b in blocks], [len(b.values) for b in blocks])
-    return Block(np.concatenate([block.values for block in blocks]), tuple(axes), missing)
+    values = np.concatenate([block.values for block in blocks])
+    columns = [block.columns for block in blocks if block.columns is not None]
+    return Block(values, tuple(axes), missing, columns=np.concatenate(columns) if columns else None)
+
+
+class BlockQueue:
+    """The items of one array, which leave in other numbers than they came in."""
+
+    def __init__(self) -> None:
+        self.length = 0
+        self._blocks: deque[Block] = deque()
+
+    def put(self, block: Block) -> None:
+        self._blocks.append(block)
+        self.length += block.length
+
+    def take(self, items: int) -> Block:
+        """The first `items`, which must be at least one, and no more than there are."""
+        self.length -= items
+        parts = []
+        while items:
+            block = self._blocks.popleft()
+            if block.length > items:
+                self._blocks.appendleft(block.part(items, block.length))
+                block = block.part(0, items)
+            parts.append(block)
+            items -= block.length
+        return join(parts)
+
+    def peek(self, items: int) -> Block:
+        block = self.take(items)
+        self._blocks.appendleft(block)
+        self.length += items
+        return block

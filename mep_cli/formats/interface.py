@@ -16,6 +16,13 @@ from mep_cli.rules.notes import Note
 from mep_cli.storage.reader import ByteReader
 
 CHUNK_BYTES = 4 * 2**20
+METADATA_KEYS = {"mep.margin", "mep.norm", "mep.dtype", "mep.content", "mep.move", "mep.bounds"}
+
+
+class Ambiguous(MepError):
+    """Several arrays or columns could be meant."""
+
+    lists: Sequence[str] = ()  # Those of them that are columns of lists.
 
 
 # What a writer passes on from the scores' table: nothing, its other columns, or also the members
@@ -56,6 +63,7 @@ class Array(ABC):
     keys: tuple[str, ...]  # The member or the columns.
     dtype: np.dtype
     shape: Shape
+    is_joined = False  # Whether a row is lists from several columns, end to end.
 
     @abstractmethod
     def blocks(self, plan: ReadPlan) -> Iterator[Block]:
@@ -85,6 +93,13 @@ class File(ABC):
     def select(self, name: str | None, content: Content, taken: Collection[str]) -> Array:
         """The array called `name`, or else the only candidate whose keys are not `taken`."""
 
+    def has(self, name: str) -> bool:
+        return name in self.names
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {}
+
     def other_keys(self, keys: Collection[str]) -> list[str]:
         given = set(keys)
         return [name for name in self.names if name not in given]
@@ -97,23 +112,47 @@ class File(ABC):
         more = f" and {len(typed) - 12} more" if len(typed) > 12 else ""
         return "  ".join(typed[:12]) + more
 
-    def ambiguous(self, content: Content, names: Sequence[str], why: str = "") -> MepError:
-        return MepError(
+    def ambiguous(self, content: Content, names: Sequence[str], why: str = "") -> Ambiguous:
+        return Ambiguous(
             f"{self.name}: cannot tell which are the {content}{why}. "
             f"Name them, as one of:  {self.arguments(names)}"
         )
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What a writer will be given."""
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """An array that a writer will be given."""
 
-    scores: Array  # Its file may have more to carry along.
+    origin: Array  # What it was made from.
+    name: str  # Unless it takes the place of its origin.
     dtype: np.dtype
     shape: Shape
-    added_name: str | None = None  # Keep the scores, and add the results under this name.
-    like_scores: bool = True  # Whether a row of results is as long as its row of scores.
+    item_shape: Shape  # In a table. A flat row of scores is one item, and so keeps its axis.
+    replaces: bool = True  # Whether it takes its origin's place, in an output that carries that.
+    is_like_origin: bool = True  # Whether it has a value for each of its origin's.
+
+
+@dataclass(frozen=True)
+class Layout:
+    results: tuple[Result, ...]  # The targets or the levels, and then any ids.
     metadata: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def main(self) -> Result:
+        return self.results[0]
+
+    @property
+    def file(self) -> File:
+        """That of the scores, which may have more to carry along."""
+        return self.main.origin.file
+
+    def metadata_over(self, older: Mapping[str, str], name: str) -> dict[str, str]:
+        """A carried file's metadata, with ours in place of an earlier run's.
+
+        `name` is that of the array or the first column that holds the main result.
+        """
+        kept = {key: value for key, value in older.items() if key not in METADATA_KEYS}
+        return {**kept, **self.metadata, "mep.name": name}
 
 
 class Sink(Protocol):
@@ -138,7 +177,8 @@ class Writer(ABC):
         self.notes: list[Note] = []
 
     @abstractmethod
-    def write(self, block: Block) -> None: ...
+    def write(self, blocks: Sequence[Block]) -> None:
+        """The same items of each result."""
 
     @abstractmethod
     def finish(self) -> None: ...

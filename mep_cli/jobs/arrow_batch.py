@@ -1,74 +1,184 @@
-"""The projection as a function from an Arrow batch to an Arrow batch."""
+"""The projection as a function from one batch of a table to another."""
 
-from typing import Literal, TypeVar
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypeVar
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
+from mep_cli.formats.arrow import mappings
 from mep_cli.formats.arrow.output_batches import OutputBatches
 from mep_cli.formats.arrow.table import MemoryTable
 from mep_cli.formats.interface import ReadPlan
+from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunks
-from mep_cli.jobs.inputs.opening import select_arrays
+from mep_cli.jobs.inputs.marking import Marking, check_combination
+from mep_cli.jobs.inputs.opening import find_arrays
+from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
 from mep_cli.jobs.inputs.sources import Source, Sources
-from mep_cli.jobs.solving.forks import fork_safe_kernel
+from mep_cli.jobs.solving.fork_safe import fork_safe_kernel
 from mep_cli.jobs.solving.layout import layout_for
+from mep_cli.jobs.solving.lines import blocks_to_write
 from mep_cli.jobs.solving.operation import Operation
-from mep_cli.jobs.solving.results import Projector
+from mep_cli.jobs.solving.results import TRUNCATED, Projector
+from mep_cli.rules.dtypes import FLOATS
 from mep_cli.rules.errors import MepError
-from mep_cli.rules.marks import check_one_of
-from mep_cli.rules.rows import Norm, check_choice, check_norm
+from mep_cli.rules.movement import Move, Movement
+from mep_cli.rules.rows import Norm, check_choice, check_count, check_norm
 from mep_cli.rules.spelling import Spelling
 
-B = TypeVar("B", pa.RecordBatch, pa.Table)
+Batch = TypeVar("Batch", pa.RecordBatch, pa.Table, Mapping[str, Any])
 
 
 def project_batch(
-    batch: B,
+    batch: Batch,
     scores: str,
     *,
-    margin: float,
+    margin: float | None = None,
     mask: str | None = None,
     labels: str | None = None,
+    positive_columns: int | str | Sequence[int | str] | None = None,
+    top: int | None = None,
     where: str | None = None,
+    by: str | None = None,
+    ids: str | None = None,
+    label_scores: str | None = None,
+    shift: int | None = None,
+    row_margins: str | None = None,
     norm: Norm = "l2",
+    move: Move = "both",
+    bounds: tuple[float, float] | None = None,
+    levels: bool = False,
+    dtype: DTypeLike | None = None,
     output: str | None = None,
     on_invalid: Literal["error", "keep"] = "error",
-) -> B:
-    """Project a column of a `pyarrow.RecordBatch` or `Table`, as `mep project` does in a file.
+) -> Batch:
+    """Project a column of a batch, as `mep project` does in a file.
 
-    It pickles, and so does a `functools.partial` of it. With the native kernel it loads no JAX,
-    and works in forked processes.
+    The keywords are that command's options. It pickles, and so does a `functools.partial` of it.
+    With the native kernel it loads no JAX, and works in forked processes.
 
     Args:
-        batch: The rows. The result is of the same class, and keeps the other columns.
-        scores: A column of lists or tensors, or one column for each class ("a,b,c" or "p_*").
+        batch: A `pyarrow.RecordBatch` or `Table`, which gives one of the same class; or a mapping
+            from names to columns, which gives a dict. The other columns are kept.
+        scores: A column of lists or tensors, a field of structs ("passages.score"), or several
+            columns that are joined ("a,b,c" or "p_*").
         margin: A number that is 0 or more.
-        mask, labels, where: Columns, as for `project`. Give `mask` or `labels`.
-        norm: The distance, "l2" or "l1".
-        output: Keep the scores and add the targets under this name, instead of replacing them.
+        mask, labels, where, by, ids, label_scores, row_margins: Columns. With `by` or `shift`, a
+            batch must hold whole rows or whole sequences.
+        positive_columns: The same positives in every row: positions, or names of score columns.
+        top, shift, norm, move, bounds: As the command's options.
+        levels: Give each row's floor and ceiling instead of its targets.
+        dtype: Cast the scores to this first. Python floats are float64 otherwise.
+        output: Keep the scores and add the results under this name, instead of replacing them.
         on_invalid: Whether an invalid row raises `MepError` or is kept as it is.
 
     Example:
-        >>> batch = pa.record_batch({"x": [[2.0, 3.0, 0.0]], "y": [0]})
-        >>> project_batch(batch, "x", labels="y", margin=1.0).to_pydict()
+        >>> project_batch({"x": [[2.0, 3.0, 0.0]], "y": [0]}, "x", labels="y", margin=1.0)
         {'x': [[3.0, 2.0, 0.0]], 'y': [0]}
     """
+    keywords = dict(locals())
+    given = {
+        name: keywords[name] for name, usual in _DEFAULTS.items() if keywords[name] is not usual
+    }
     check_norm(norm)
     check_choice("on_invalid", on_invalid, ("error", "keep"))
-    check_one_of(mask, labels)
-    if not isinstance(batch, pa.RecordBatch | pa.Table):
-        raise MepError(
-            f"the batch is a {type(batch).__name__}; give a pyarrow RecordBatch or Table"
+    operation = Operation(
+        margin=_margin(margin, row_margins),
+        norm=norm,
+        movement=Movement.of(move, bounds),
+        levels=bool(levels),
+        dtype=None if dtype is None else _dtype_name(dtype),
+        keep_invalid=on_invalid == "keep",
+    )
+    marking = Marking(
+        positive_columns=None if positive_columns is None else _listed(positive_columns),
+        top=None if top is None else check_count(top, "top", least=1),
+        shift=None if shift is None else check_count(shift, "shift", least=0),
+    )
+    sources = _sources(scores, marking, Spelling(name=scores, given=given))
+    if isinstance(batch, pa.RecordBatch | pa.Table):
+        table, _ = _project(pa.table(batch), sources, operation, output)
+        if isinstance(batch, pa.Table):
+            return table
+        batches = table.to_batches()
+        return (
+            pa.concat_batches(batches) if batches else pa.RecordBatch.from_pylist([], table.schema)
         )
-    table = MemoryTable(pa.table(batch))
-    names = {"mask": mask, "labels": labels, "where": where}
-    sides = {side: Source("", name) for side, name in names.items() if name is not None}
-    arrays = select_arrays(Sources(Source("", scores), sides), {"": table}, Spelling.KEYWORDS)
-    operation = Operation(margin=float(margin), norm=norm, keep_invalid=on_invalid == "keep")
+    if not isinstance(batch, Mapping):
+        raise MepError(
+            f"the batch is a {type(batch).__name__}; give a pyarrow RecordBatch or Table, or a "
+            "dict of columns"
+        )
+    names = [source.name for source in sources.all.values() if source.name]
+    table, changed = _project(mappings.named_columns(batch, names), sources, operation, output)
+    return mappings.with_columns(batch, table, changed, scores)
+
+
+_DEFAULTS = project_batch.__kwdefaults__ or {}
+
+
+def _margin(margin: Any, row_margins: str | None) -> float | None:
+    if (margin is None) == (row_margins is None):
+        raise MepError("give either margin= or row_margins=, and not both")
+    try:
+        return None if margin is None else float(margin)
+    except (TypeError, ValueError):
+        raise MepError(
+            f"margin= must be a number, not {margin!r}. A column of them goes to row_margins=."
+        ) from None
+
+
+def _dtype_name(dtype: DTypeLike) -> str:
+    try:
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = str(dtype)
+    check_choice("dtype", name, tuple(FLOATS))
+    return name
+
+
+def _listed(columns: Any) -> str:
+    is_several = isinstance(columns, Iterable) and not isinstance(columns, str)
+    return ",".join(map(str, columns)) if is_several else str(columns)
+
+
+def _sources(scores: str, marking: Marking, spelling: Spelling) -> Sources:
+    sides = {name: column for name, column in spelling.given.items() if name in SIDE_INPUTS}
+    for name, column in {
+        "scores": scores,
+        "output": spelling.given.get("output", ""),
+        **sides,
+    }.items():
+        if isinstance(column, str):
+            continue
+        problem = f"{name}= must be the name of a column, not a {type(column).__name__}."
+        if name in ("mask", "labels") and isinstance(column, int):
+            retry = spelling.retry(drop=[name], positive_columns=column)
+            problem += f" If the positives are in the same place in every row, call:  {retry}"
+        raise MepError(problem)
+    check_combination(sides, marking, spelling)
+    named = {name: Source("", str(column)) for name, column in sides.items()}
+    return Sources(Source("", scores), named, marking=marking, spelling=spelling)
+
+
+def _project(
+    table: pa.Table, sources: Sources, operation: Operation, output: str | None
+) -> tuple[pa.Table, list[str]]:
+    """The table with its results, and the names of the columns that hold those."""
+    arrays = Arrays(*find_arrays(sources, {"": MemoryTable(table)}), sources)
     layout = layout_for(arrays, operation, output)
-    rows = OutputBatches(layout)
-    project = Projector(arrays, operation, fork_safe_kernel())
-    batches = [rows.batch(project(c).block) for c in Chunks(arrays, ReadPlan(), layout.dtype)]
-    if isinstance(batch, pa.Table):
-        return pa.Table.from_batches(batches, rows.schema)
-    return pa.concat_batches(batches) if batches else pa.RecordBatch.from_pylist([], rows.schema)
+    out, to_write = OutputBatches(layout), blocks_to_write(layout, arrays.is_long)
+    chunks = Chunks(arrays, ReadPlan(), layout.main.dtype, move=operation.movement.move)
+    batches: list[pa.RecordBatch] = []
+    truncated = 0
+    for results in map(Projector(arrays, operation, layout, fork_safe_kernel()), chunks):
+        batches += map(out.batch, to_write(results))
+        truncated += results.counts[TRUNCATED]
+    if truncated:
+        warnings.warn(
+            "in some rows, classes that are not among the ids might have moved too", stacklevel=3
+        )
+    return pa.Table.from_batches(batches, out.schema), out.columns.changed_names()

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from mep_cli.formats.interface import File
+from mep_cli.formats.interface import Layout
 from mep_cli.formats.registry import FORMATS, Format, by_suffix
 from mep_cli.rules.errors import MepError
 from mep_cli.storage.paths import exists, is_folder, is_stream, is_taken
@@ -50,8 +50,9 @@ def _format_of_file(path: str, input_path: str, own: Format) -> Format:
     return named
 
 
-def resolve(destination: Destination, file: File, tag: str) -> tuple[str, Format]:
-    """The path and the format to write, for scores in `file`."""
+def resolve(destination: Destination, layout: Layout, tag: str) -> tuple[str, Format]:
+    """The path and the format to write. `tag` goes into the default name."""
+    file = layout.file
     input_path, path, own = file.reader.path, destination.path, FORMATS[file.format]
     asked = FORMATS[destination.format] if destination.format else None
     if path is None and (input_path == "-" or is_stream(input_path) or input_path == "/dev/stdin"):
@@ -79,5 +80,11 @@ def resolve(destination: Destination, file: File, tag: str) -> tuple[str, Format
         raise MepError(
             f"{path}: a {format_.name} file has no names, so it cannot take "
             f"':{destination.added_name}'. Leave that out, or write another format."
+        )
+    if len(layout.results) > 1 and not format_.has_names:
+        raise MepError(
+            f"{path}: a {format_.name} file holds one array, but labels that are absent change the "
+            "ids, so those must be written too. Write .npz, .safetensors or .parquet, "
+            "with -o or --to."
         )
     return path, format_

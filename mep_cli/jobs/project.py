@@ -4,19 +4,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mep_cli.formats.interface import ReadPlan
+from mep_cli.formats.interface import Layout, ReadPlan
 from mep_cli.formats.registry import Format
 from mep_cli.jobs.destination import Destination, resolve
-from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunks
 from mep_cli.jobs.inputs.opening import open_arrays
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.jobs.solving.layout import layout_for
+from mep_cli.jobs.solving.lines import blocks_to_write
 from mep_cli.jobs.solving.operation import Operation
-from mep_cli.jobs.solving.results import Projector
+from mep_cli.jobs.solving.results import TRUNCATED, Projector, no_counts
 from mep_cli.jobs.stages import Progress, no_progress, overlapped
 from mep_cli.rules.notes import Note
-from mep_cli.rules.rows import Status
 from mep_cli.storage.output import open_output
 from mep_cli.storage.paths import Identity, check_not_an_input
 
@@ -25,7 +24,7 @@ from mep_cli.storage.paths import Identity, check_not_an_input
 class Summary:
     input: str
     output: str
-    counts: np.ndarray = field(default_factory=lambda: np.zeros(len(Status), np.int64))
+    counts: np.ndarray = field(default_factory=no_counts)
     # None where it varies, or where nothing ran to tell.
     classes: int | None = None
     dtype: str | None = None
@@ -37,10 +36,11 @@ class Summary:
     written: Identity | None = None
 
 
-def _left_behind(arrays: Arrays, format_: Format) -> list[Note]:
-    file = arrays.first.file
+def _left_behind(layout: Layout, format_: Format) -> list[Note]:
+    file = layout.file
+    written = [key for result in layout.results for key in result.origin.keys]
     keeps_all = format_.is_table if file.is_table else format_.name == file.format
-    others = [key or "the index" for key in file.other_keys(arrays.first.keys)]
+    others = [key or "the index" for key in file.other_keys(written)]
     if keeps_all or not others:
         return []
     listed = ", ".join(others[:5]) + (f" and {len(others) - 5} more" if len(others) > 5 else "")
@@ -56,11 +56,13 @@ def project_file(
     with open_arrays(sources) as arrays:
         file = arrays.first.file
         layout = layout_for(arrays, operation, destination.added_name)
-        path, format_ = resolve(destination, file, "levels" if operation.levels else "mep")
+        path, format_ = resolve(destination, layout, "levels" if operation.levels else "mep")
         check_not_an_input(path, sources.paths)
         if not format_.is_table:
             arrays.flatten()
-        summary = Summary(arrays.first.name, path, dtype=layout.dtype.name, format=format_.name)
+        summary = Summary(
+            arrays.first.name, path, dtype=layout.main.dtype.name, format=format_.name
+        )
         with open_output(
             path,
             is_binary=not format_.is_text,
@@ -69,22 +71,25 @@ def project_file(
         ) as output:
             writer = format_.open_writer(output, layout)
             plan = ReadPlan(operation.chunk_rows, {file: writer.carry})
-            chunks = Chunks(arrays, plan, layout.dtype)
+            chunks = Chunks(arrays, plan, layout.main.dtype, move=operation.movement.move)
             # JAX is slow to import, so not before all that can be refused without it.
             from mep_cli.jobs.solving.jitted import jitted_kernel
 
             kernel = jitted_kernel(operation.device, operation.kernel)
-            with overlapped(arrays, chunks, Projector(arrays, operation, kernel)) as projected:
+            project = Projector(arrays, operation, layout, kernel)
+            to_write = blocks_to_write(layout, arrays.is_long)
+            with overlapped(arrays, chunks, project) as projected:
                 for results in projected:
-                    writer.write(results.block)
+                    for blocks in to_write(results):
+                        writer.write(blocks)
                     summary.counts += results.counts
-                    progress(int(summary.counts.sum()), arrays.rows)
+                    progress(int(summary.counts[:TRUNCATED].sum()), arrays.rows)
             writer.finish()
     placement = kernel.placement
     summary.classes, summary.written = chunks.classes, output.identity
     summary.kernel, summary.device = placement.kernel, placement.device_name
     summary.vector_path = placement.vector_path or None
-    summary.notes = [*arrays.notes, *writer.notes, *_left_behind(arrays, format_)]
+    summary.notes = [*arrays.notes, *writer.notes, *_left_behind(layout, format_)]
     if placement.note:
         summary.notes.append(placement.note)
     return summary

@@ -7,32 +7,24 @@ from typing import Literal
 
 import numpy as np
 
-from mep_cli.checks.certificate import judge
+from mep_cli.checks.certificate import Verdict
 from mep_cli.checks.claim import Claim
-from mep_cli.checks.extremes import Sides
 from mep_cli.formats.interface import ReadPlan
 from mep_cli.jobs.dataset.record import Record
 from mep_cli.jobs.dataset.running import Failure, read_all
 from mep_cli.jobs.inputs.chunks import Chunk, Chunks
-from mep_cli.jobs.inputs.opening import open_arrays
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.jobs.stages import Progress, overlapped
-from mep_cli.rules.dtypes import FLOATS, working_dtype
+from mep_cli.jobs.verifying.check import Check
+from mep_cli.jobs.verifying.judging import judge_matrix
+from mep_cli.jobs.verifying.opening import open_for_check
+from mep_cli.rules.dtypes import FLOATS, is_float, working_dtype
 from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.notes import Note
-from mep_cli.rules.rows import Norm
 from mep_cli.storage import listing, paths
 
 _WORST = 10
-Problem = Literal["invalid", "violating", "not_optimal"]
-
-
-@dataclass(frozen=True)
-class Check:
-    margin: float
-    norm: Norm = "l2"
-    dtype: str | None = None
-    keep_invalid: bool = False
+Problem = Literal["invalid", "violating", "out_of_bounds", "not_optimal"]
 
 
 @dataclass(frozen=True)
@@ -52,58 +44,63 @@ class Report:
     rows_not_optimal: int = 0
     worst: list[WrongRow] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
+    checks: set[Check] = field(default_factory=set)  # As the files' own metadata completed them.
 
     def add(self, other: "Report") -> None:
         for name, count in vars(other).items():
             if isinstance(count, int):
                 setattr(self, name, getattr(self, name) + count)
         self.notes += other.notes
+        self.checks |= other.checks
         worst = self.worst + other.worst
         worst.sort(key=lambda wrong: (wrong.problem != "invalid", -(wrong.shortfall or -1)))
         self.worst = worst[:_WORST]
 
 
+def _problem(verdict: Verdict, index: int) -> tuple[Problem, float | None]:
+    if not verdict.violating[index]:
+        return "not_optimal", None
+    if verdict.invalid[index]:
+        return "invalid", None
+    if verdict.outside[index]:
+        return "out_of_bounds", None
+    return "violating", float(verdict.shortfall[index])
+
+
 def _verify_chunk(chunk: Chunk, claim: Claim, shard: str | None) -> Report:
     report = Report()
     for matrix in chunk.matrices:
-        count, n = matrix.scores.shape
-        verdict = judge(
-            matrix.scores,
-            matrix.sides.get("scores"),
-            Sides.of((count, n), matrix.marks, matrix.where),
-            claim,
-        )
-        flags = verdict.skipped, verdict.invalid, verdict.violating, verdict.not_optimal
-        part = Report(count)
-        part.rows_skipped, part.rows_invalid, part.rows_violating, part.rows_not_optimal = (
-            int(np.count_nonzero(flag)) for flag in flags
+        verdict = judge_matrix(matrix, claim)
+        part = Report(
+            rows=len(matrix.scores),
+            rows_skipped=int(verdict.skipped.sum()),
+            rows_invalid=int(verdict.invalid.sum()),
+            rows_violating=int(verdict.violating.sum()),
+            rows_not_optimal=int(verdict.not_optimal.sum()),
         )
         wrong = np.flatnonzero(verdict.violating | verdict.not_optimal)
-        badness = np.where(
-            verdict.violating[wrong], np.nan_to_num(verdict.shortfall[wrong], nan=np.inf), -1
-        )
+        is_short = verdict.violating[wrong] & ~verdict.outside[wrong]
+        badness = np.where(is_short, np.nan_to_num(verdict.shortfall[wrong], nan=np.inf), -1)
         for index in wrong[np.argsort(-badness, kind="stable")[:_WORST]]:
             row = chunk.first_row + matrix.row(index)
-            if not verdict.violating[index]:
-                part.worst.append(WrongRow(shard, row, "not_optimal", None))
-            elif verdict.invalid[index]:
-                part.worst.append(WrongRow(shard, row, "invalid", None))
-            else:
-                part.worst.append(
-                    WrongRow(shard, row, "violating", float(verdict.shortfall[index]))
-                )
+            part.worst.append(WrongRow(shard, row, *_problem(verdict, index)))
         report.add(part)
     return report
 
 
-def _verify_file(check: Check, sources: Sources, shard: str | None, progress: Progress) -> Report:
-    report = Report()
-    with open_arrays(sources) as arrays:
+def _verify_file(asked: Check, sources: Sources, shard: str | None, progress: Progress) -> Report:
+    with open_for_check(sources, asked) as (arrays, check):
+        report, movement = Report(checks={check}), check.movement
         arrays.flatten()
-        dtype = FLOATS[check.dtype] if check.dtype else arrays.dtype
-        enforced_margin(check.margin, working_dtype(dtype))
-        claim = Claim(check.margin, check.norm, dtype, check.keep_invalid)
-        chunks = Chunks(arrays, ReadPlan(), arrays.dtype, side_dtype=dtype)
+        levels = arrays.sides.get("levels")
+        stored = levels.dtype if levels and is_float(levels.dtype) else arrays.dtype
+        dtype = FLOATS[check.dtype] if check.dtype else stored
+        movement.check_room(enforced_margin(check.margin or 0, working_dtype(dtype)), dtype)
+        claim = Claim(check.margin or 0.0, check.norm or "l2", dtype, check.keep_invalid, movement)
+        # Labels are placed among scores, and never among targets.
+        move = movement.move if "scores" in sources.sides else "both"
+        first_dtype = dtype if levels else stored
+        chunks = Chunks(arrays, ReadPlan(), first_dtype, side_dtype=dtype, move=move)
         with overlapped(arrays, chunks, lambda chunk: _verify_chunk(chunk, claim, shard)) as parts:
             for part in parts:
                 report.add(part)
@@ -112,8 +109,8 @@ def _verify_file(check: Check, sources: Sources, shard: str | None, progress: Pr
     if report.rows_not_optimal:
         report.notes.append(
             Note(
-                f"Rows were judged in {check.norm.upper()} and {dtype}. If they were projected "
-                "otherwise, say so with --norm and --dtype."
+                f"Rows were judged in {claim.norm.upper()} and {dtype}. If they were projected "
+                "otherwise, say so with --norm and --dtype, and any other option that project had."
             )
         )
     return report

@@ -6,6 +6,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
+from mep_cli.kernels.limits import solve_within_limits
+from mep_cli.kernels.masks import masks_of
 from mep_cli.kernels.native import loader, xla_call
 from mep_cli.kernels.portable.solve import solve as solve_anywhere
 from mep_cli.kernels.sharding import over_auto_axes, over_mapped_axes
@@ -26,6 +28,9 @@ class Choice:
     def _solve(self, rows: Rows, request: Request) -> Solution:
         if rows.scores.size == 0:
             return _without_entries(rows, request)
+        return solve_within_limits(self._solve_freely, masks_of, rows, request)
+
+    def _solve_freely(self, rows: Rows, request: Request) -> Solution:
         anywhere = partial(solve_anywhere, request=request)
         on_cpu = partial(
             over_auto_axes, partial(xla_call.solve, request=request, vector_path=self.vector_path)
@@ -45,6 +50,8 @@ def _without_entries(rows: Rows, request: Request) -> Solution:
         level=for_each_row(-jnp.inf),
         floor=for_each_row(-jnp.inf),
         ceiling=for_each_row(jnp.inf),
+        lowest=for_each_row(jnp.inf),
+        highest=for_each_row(-jnp.inf),
         loss=for_each_row(0),
         loss_detail=for_each_row(0),
     ).only(request)

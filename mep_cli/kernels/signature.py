@@ -3,26 +3,27 @@
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
+from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.rows import Norm
 
 KernelName = Literal["auto", "native", "portable"]
 
 # A JAX array or, for the native kernel's C entry point, a NumPy one.
-Array = Any
+AnyArray = Any
 
 
 class Rows(NamedTuple):
     """Arrays of one rank. All but `scores` may have leading axes of length 1, for all rows."""
 
-    scores: Array  # (..., n)
-    marks: Array  # A boolean mask (..., n), or int32 labels (..., at least 1).
-    where: Array | None  # Boolean (..., n).
-    margin: Array  # (..., 1) in the working precision; NaN makes the row invalid.
+    scores: AnyArray  # (..., n)
+    marks: AnyArray  # A boolean mask (..., n), or int32 labels (..., at least 1).
+    where: AnyArray | None  # Boolean (..., n).
+    margin: AnyArray  # (..., 1) in the working precision; NaN makes the row invalid.
 
 
 # The fields of `Solution` that `Request.levels` and `Request.losses` ask for. The C++ writes each
 # group side by side, in this order.
-LEVELS = ("level", "floor", "ceiling")
+LEVELS = ("level", "floor", "ceiling", "lowest", "highest")
 LOSSES = ("loss", "loss_detail")
 
 
@@ -32,6 +33,7 @@ class Request:
     targets: bool = False
     levels: bool = False
     losses: bool = False
+    movement: Movement = FREE  # See limits.py: the kernels themselves never look at it.
 
     @property
     def fields(self) -> list[str]:
@@ -44,24 +46,29 @@ class Solution(NamedTuple):
     """A field that was not asked for is None.
 
     The status and the targets apart, each is (..., 1) in the working precision, and is NaN for an
-    invalid row.
+    invalid row. If its only fault is that it has no finite answer, it does have a `level`, a
+    `lowest` and a `highest`, since limits on its movement may give it one.
     """
 
-    status: Array  # (..., 1), a uint8 `Status`.
-    targets: Array = None
-    level: Array = None  # Before it is rounded to the scores' dtype; -inf if nothing moves.
-    floor: Array = None  # -inf if nothing moves.
-    ceiling: Array = None  # +inf if nothing moves.
+    status: AnyArray  # (..., 1), a uint8 `Status`.
+    targets: AnyArray = None
+    level: AnyArray = None  # Before it is rounded to the scores' dtype; -inf if nothing moves.
+    floor: AnyArray = None  # -inf if nothing moves.
+    ceiling: AnyArray = None  # +inf if nothing moves.
+    lowest: AnyArray = None  # The least positive; +inf if the row is skipped.
+    highest: AnyArray = None  # The greatest negative; -inf if the row is skipped.
     # These two are 0 if nothing moves, and their last bits may differ between kernels.
-    loss: Array = None
+    loss: AnyArray = None
     # For the gradient. In L2, what the exact level exceeds `level` by. In L1, the share of a place
     # among the k largest u that each entry at the level has.
-    loss_detail: Array = None
+    loss_detail: AnyArray = None
 
     @classmethod
-    def unpack(cls, status: Array, targets: Array, levels: Array, losses: Array) -> "Solution":
+    def unpack(
+        cls, status: AnyArray, targets: AnyArray, levels: AnyArray, losses: AnyArray
+    ) -> "Solution":
         """From the C++ kernel's outputs, which are None if they were not asked for."""
-        fields: dict[str, Array] = {}
+        fields: dict[str, AnyArray] = {}
         for names, group in ((LEVELS, levels), (LOSSES, losses)):
             if group is not None:
                 fields |= {name: group[..., i : i + 1] for i, name in enumerate(names)}

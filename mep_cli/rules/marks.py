@@ -7,7 +7,7 @@ import numpy as np
 
 from mep_cli.rules.dtypes import FLOAT64, is_float
 from mep_cli.rules.errors import MepError
-from mep_cli.rules.spelling import Spelling
+from mep_cli.rules.spelling import KEYWORDS, Spelling
 
 # None is an axis whose length is not known in advance, or varies.
 Shape = tuple[int | None, ...]
@@ -20,7 +20,7 @@ class Terms:
     """What the user calls an array, and the options that a message may point to."""
 
     name: str
-    spelling: Spelling = Spelling.KEYWORDS
+    spelling: Spelling = KEYWORDS
 
     @property
     def mask(self) -> str:
@@ -31,9 +31,18 @@ class Terms:
         return self.spelling.option("labels")
 
 
-def check_one_of(mask: object, labels: object) -> None:
-    if (mask is None) == (labels is None):
-        raise MepError("name the positives with either mask= or labels=, and not both")
+class LabelOutOfRange(MepError):
+    """A label is past the end of its row. It may be the id of a class, and not a position."""
+
+
+def check_one_of(**ways: object) -> None:
+    """Of the keywords that name the positives, exactly one must not be None."""
+    if sum(value is not None for value in ways.values()) != 1:
+        mask, labels, *others = (f"{name}=" for name in ways)
+        raise MepError(
+            f"name the positives with either {mask} or {labels}, and not both; "
+            f"or else with {' or '.join(others)} alone"
+        )
 
 
 def show_shape(shape: Sequence[int | None]) -> str:
@@ -52,7 +61,8 @@ def place_in(shape: tuple[int, ...]) -> Place:
 def row_or_column(n: int | None, terms: Terms) -> MepError:
     return MepError(
         f"{terms.name}: shape ({n},) could be one row for all or one value a row. "
-        f"Reshape it to (1, {n}) for one row, or give class ids to {terms.labels}."
+        f"Reshape it to (1, {n}) for one row, or to ({n}, 1) for {terms.spelling.option('where')} "
+        f"to skip rows. Class ids go to {terms.labels}."
     )
 
 
@@ -78,6 +88,19 @@ def is_one_row_for_all(
         f"{terms.name}: shape {show_shape(shape)} does not fit scores of shape "
         f"{show_shape(scores)}. {hint}"
     )
+
+
+def is_one_value_a_row(shape: Shape, scores: Shape, may_be_common: bool = True) -> bool:
+    """Whether a `where` of `shape` takes or skips whole rows.
+
+    It has the leading shape, perhaps with a last axis of 1. If it could as well have a value for
+    each entry, or be one row for all, it is that.
+    """
+    leading, n = scores[:-1], scores[-1]
+    if len(shape) == len(scores):
+        return shape[-1] == 1 and n != 1 and shapes_agree(shape[:-1], leading)
+    could_be_common = may_be_common and bool(shape) and set(shape[:-1]) <= {1} and shape[-1] == n
+    return shapes_agree(shape, leading) and not could_be_common
 
 
 def likely_mask(terms: Terms) -> MepError:
@@ -147,7 +170,7 @@ def as_labels(
     if over.any():
         at = int(over.argmax())
         n = np.broadcast_to(classes, values.shape).flat[at]
-        raise MepError(
+        raise LabelOutOfRange(
             f"{terms.name}: label {int(values.flat[at])} at {place(at)} is out of range for {n} "
             "classes. Ids count from 0; use -1 for no label."
         )

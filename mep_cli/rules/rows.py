@@ -1,7 +1,8 @@
 """What can become of a row."""
 
 from enum import IntEnum
-from typing import Literal
+from numbers import Integral
+from typing import Any, Literal
 
 from mep_cli.rules.errors import MepError
 
@@ -22,3 +23,9 @@ def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
 
 def check_norm(norm: str) -> None:
     check_choice("norm", norm, ("l2", "l1"))
+
+
+def check_count(value: Any, name: str, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise MepError(f"{name} must be a whole number, {least} or more, not {value!r}")
+    return int(value)

@@ -12,6 +12,8 @@ from mep_cli.rules.dtypes import FLOAT32, FLOAT64
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.margins import check_margin_shape, enforced_margin
 from mep_cli.rules.marks import Terms
+from mep_cli.rules.rows import check_count
+from mep_cli.rules.top import top_mask
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,9 @@ def _mask(name: str, value: Any, scores: Tensor, dim: int) -> Tensor:
         marks.as_mask(_numpy(mask), terms, marks.place_in(mask.shape))
     if mask.ndim == scores.ndim:
         mask = mask.movedim(dim, -1)
-    if marks.is_one_row_for_all(tuple(mask.shape), tuple(scores.shape), terms):
+    if name == "where" and marks.is_one_value_a_row(tuple(mask.shape), tuple(scores.shape)):
+        mask = mask.reshape(*scores.shape[:-1], 1)
+    elif marks.is_one_row_for_all(tuple(mask.shape), tuple(scores.shape), terms):
         mask = mask.reshape(-1)
     return mask.bool().expand(scores.shape).reshape(scores.shape[:-1].numel(), scores.shape[-1])
 
@@ -47,6 +51,16 @@ def _columns_of(mask: Tensor) -> Tensor:
     ids = columns.new_full((len(mask), int(places.max()) + 1 if len(rows) else 1), -1)
     ids[rows, places] = columns
     return ids
+
+
+def _own_top(scores: Tensor, where: Tensor | None, k: int) -> Tensor:
+    ranks = scores if scores.dtype == torch.float64 else scores.float()
+    ranks = ranks.masked_fill(ranks.abs() < torch.finfo(ranks.dtype).tiny, 0)
+    ranks = ranks.masked_fill(ranks.isnan(), torch.inf)
+    if where is not None:
+        ranks = ranks.masked_fill(~where, -torch.inf)
+    k = min(k, ranks.shape[1])
+    return top_mask(ranks, True if where is None else where, ranks.topk(k).values[:, -1:], k)
 
 
 def _labels(value: Any, scores: Tensor, ignore_index: int) -> Tensor:
@@ -81,9 +95,17 @@ def _margin(value: Any, scores: Tensor) -> Tensor:
 
 
 def as_rows(
-    scores: Tensor, margin: Any, dim: int, *, mask: Any, labels: Any, where: Any, ignore_index: int
+    scores: Tensor,
+    margin: Any,
+    dim: int,
+    *,
+    mask: Any,
+    labels: Any,
+    top: int | None,
+    where: Any,
+    ignore_index: int,
 ) -> Rows:
-    marks.check_one_of(mask, labels)
+    marks.check_one_of(mask=mask, labels=labels, top=top)
     if not isinstance(scores, Tensor) or scores.dtype == torch.bool or scores.is_complex():
         raise MepError("scores: give a tensor of real numbers")
     if not -scores.ndim <= dim < scores.ndim or not scores.shape[dim]:
@@ -92,11 +114,13 @@ def as_rows(
         scores = scores.float() if scores.element_size() <= 2 else scores.double()
     scores = scores.movedim(dim, -1)
     live = None if where is None else _mask("where", where, scores, dim)
-    if mask is None:
+    matrix = scores.reshape(scores.shape[:-1].numel(), scores.shape[-1])
+    if top is not None:
+        positives = _columns_of(_own_top(matrix.detach(), live, check_count(top, "top", least=1)))
+    elif mask is None:
         positives = _labels(labels, scores, ignore_index)
     else:
         positives = _columns_of(_mask("mask", mask, scores, dim))
     if live is not None:
         positives = positives.masked_fill(~live.gather(1, positives.clamp(min=0)), -1)
-    matrix = scores.reshape(len(positives), scores.shape[-1])
     return Rows(tuple(scores.shape[:-1]), matrix, positives, live, _margin(margin, scores))

@@ -45,6 +45,7 @@ def loss(
     *,
     margin: float | Tensor,
     labels: Any = None,
+    top: int | None = None,
     where: Any = None,
     norm: Norm = "l2",
     dim: int | None = None,
@@ -73,7 +74,14 @@ def loss(
         raise MepError("dim and axis are one argument; give only one")
     dim = next((given for given in (dim, axis) if given is not None), -1)
     rows = as_rows(
-        scores, margin, dim, mask=mask, labels=labels, where=where, ignore_index=ignore_index
+        scores,
+        margin,
+        dim,
+        mask=mask,
+        labels=labels,
+        top=top,
+        where=where,
+        ignore_index=ignore_index,
     )
     losses = _row_losses(rows, norm)
     if reduction == "none":

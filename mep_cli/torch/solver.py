@@ -98,7 +98,16 @@ def _solve_list(rows: Rows, others: Tensor, norm: Norm) -> Solution:
     )
     room = floor.to(wide) + torch.finfo(floor.dtype).max
     invalid |= moves & ~(floor.isfinite() & (room >= margin))
-    return Solution(columns, positive, negative, origin, u, level, moves, invalid)
+    return Solution(
+        columns=columns,
+        positive=positive,
+        negative=negative,
+        origin=origin,
+        u=u,
+        level=level,
+        moves=moves,
+        invalid=invalid,
+    )
 
 
 def solve(rows: Rows, norm: Norm) -> Solution:

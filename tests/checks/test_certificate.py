@@ -6,7 +6,7 @@ from support.oracles import DTYPES, bits
 
 from mep_cli.checks.certificate import judge
 from mep_cli.checks.claim import Claim
-from mep_cli.checks.extremes import Sides
+from mep_cli.checks.extremes import Marked
 
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 dtypes = pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -14,7 +14,7 @@ dtypes = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
 def verdict(targets, scores, marks, margin, norm="l2", where=None, keep=False):
     claim = Claim(margin, norm, targets.dtype, keep)
-    return judge(targets, scores, Sides.of(targets.shape, marks, where), claim)
+    return judge(targets, scores, Marked.of(targets.shape, marks, where), claim)
 
 
 @norms

@@ -32,11 +32,12 @@ def in_one_shape(scores, mask=None, labels=None, where=1):
 
 @norms
 @pytest.mark.parametrize("name", CASES)
-def test_losses_by_hand(name, norm, kernel):
+@pytest.mark.parametrize("padded", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_losses_by_hand(name, padded, norm, kernel):
     scores, options, _ = CASES[name]
     n, scores, margin = len(scores), np.float32(scores), np.float32(options["margin"])
     marks = {key: np.array(value) for key, value in options.items() if key != "margin"}
-    if kernel == "portable" and n <= 5:
+    if padded and kernel == "portable" and n <= 5:
         scores, marks = in_one_shape(scores, **marks)
     value, (in_scores, in_margin) = loss_and_gradients(
         scores, margin, norm=norm, kernel=kernel, **marks
@@ -169,3 +170,45 @@ def test_moves_far_smaller_than_an_ulp_of_the_level(n, score, margin, norm, kern
     lift = margin * (n - 1) / n if norm == "l2" else 1
     np.testing.assert_allclose(value, lift * margin / 2 if norm == "l2" else margin, rtol=1e-4)
     np.testing.assert_allclose(gradient, [-lift] + [lift / (n - 1)] * (n - 1), rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "norm", "move"),
+    [
+        *(
+            ("native", *case)
+            for case in [("l2", "both"), ("l1", "both"), ("l2", "positives"), ("l2", "negatives")]
+        ),
+        pytest.param("portable", "l2", "both", marks=pytest.mark.slow),
+    ],
+    indirect=["kernel"],
+)
+def test_limits_and_top_against_finite_differences(kernel, norm, move, x64):
+    rng = np.random.default_rng(4)
+    scores = rng.standard_normal((60, 5)) + 1.5 * rng.standard_normal((60, 1))
+    mask = rng.permuted(np.tile(np.arange(5) < 2, (60, 1)), axis=1)
+    where = np.arange(60) % 9 != 0
+
+    @jax.jit
+    def call(x, m):
+        options = {"margin": m, "norm": norm, "move": move, "where": where, "kernel": kernel}
+        bounds = levels(x, mask, bounds=(-1.5, 1.5), **options)
+        return (
+            project(x, mask, bounds=(-1.5, 1.5), **options),
+            project(x, top=2, **options),
+            [jnp.where(jnp.isinf(bound), 0, bound) for bound in bounds],
+        )
+
+    check_grads(call, (scores, 0.5 + rng.random(60)), order=1, eps=1e-6)
+
+
+def test_jacobians_of_limits_by_hand():
+    def of(scores, **options):
+        call = jax.jacrev(lambda x, m: project(x, labels=0, margin=m, **options), (0, 1))
+        return [part.tolist() for part in jax.jit(call)(np.float32(scores), np.float32(1))]
+
+    tied = [[0, 0.5, 0.5], [0, 1, 0], [0, 0, 1]]
+    assert of([0, 2, 2], move="positives") == [tied, [1, 0, 0]]
+    assert of([0, 2, -np.inf], move="negatives") == [[[1, 0, 0], [1, 0, 0], [0, 0, 1]], [0, -1, 0]]
+    assert of([9, 9, 0.5], bounds=(0, 2)) == [[[0, 0, 0], [0, 0, 0], [0, 0, 1]], [0, -1, 0]]
+    assert of([-9, -9, -np.inf], bounds=(0, 2)) == [[[0, 0, 0]] * 3, [1, 0, 0]]

@@ -5,11 +5,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from support.cases import digits_like, hard_rows, padded_labels
+from support.cases import digits_like, expected, hard_rows, own_top, padded_labels
 from support.oracles import DTYPES, assert_promises, assert_same_bits
 
 import mep_cli
 from mep_cli import MepError, gap, l1mep, l2mep, levels, project
+from mep_cli.jobs.inputs.top import own_top as numpy_top
 
 SCORES, LABELS, MASK = digits_like(6, 5)
 
@@ -109,6 +110,9 @@ def test_gap():
     [
         ({"mask": None}, "either mask= or labels="),
         ({"labels": LABELS}, "not both"),
+        ({"top": 1}, "top= alone"),
+        ({"mask": None, "top": 0}, "1 or more"),
+        ({"mask": None, "top": 1.5}, "whole number"),
         ({"mask": MASK.T}, "transposed"),
         ({"mask": LABELS > 0}, "labels="),
         ({"mask": 2 * MASK - 1}, r"-1 at index \[0, 0\]"),
@@ -158,3 +162,42 @@ def test_bad_traced_values_make_their_rows_invalid(kernel):
 def test_a_traced_float64_margin_is_rounded_up(x64):
     traced = jax.jit(lambda m: project(SCORES, MASK, margin=m))(jnp.float64(0.7))
     assert_same_bits(traced, project(SCORES, MASK, margin=0.7))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_top_takes_the_earlier_of_equals_among_those_that_take_part(dtype, x64):
+    scores, _ = hard_rows(300, dtype)
+    where = np.random.default_rng(0).random(scores.shape) < 0.8
+    scores[~where] = np.nan
+    for k in (7, 1000):
+        mask = own_top(scores, k, where)
+        assert_same_bits(
+            project(scores, top=k, margin=1, where=where), expected(scores, mask, 1, where=where)
+        )
+        for part in (slice(None), slice(9)):  # The command line's, whose way depends on the width.
+            found = numpy_top(scores[:, part], where[:, part], k)
+            np.testing.assert_array_equal(found, own_top(scores[:, part], k, where[:, part]))
+
+
+def test_top_in_every_function():
+    row = [1.0, 2.0, 2.0, 0.0]
+    assert project(row, top=1, margin=1).tolist() == [1, 2.5, 1.5, 0]
+    assert np.array(levels(row, top=2, margin=2)).tolist() == pytest.approx([7 / 3, 1 / 3])
+    assert mep_cli.loss(row, top=1, margin=1) == 0.25 and gap(row, top=2) == 1
+    assert project(np.array([row]).T, top=1, margin=1, axis=0)[:, 0].tolist() == [1, 2.5, 1.5, 0]
+    assert np.isnan(project([1.0, np.nan, 0.0], top=1, margin=1)).all()
+
+
+def test_where_with_one_value_a_row():
+    scores, mask = SCORES.reshape(2, 3, 5), MASK.reshape(2, 3, 5)
+    rows = np.array([[1, 1, 0], [0, 1, 1]])
+    wanted = np.where(rows[..., None], expected(scores, mask), scores)
+    for where in (rows, rows[..., None] > 0):
+        assert_same_bits(project(scores, mask, margin=0.3, where=where), wanted)
+        assert_same_bits(
+            jax.jit(lambda w: project(scores, mask, margin=0.3, where=w))(where), wanted
+        )
+    swapped = project(scores.swapaxes(1, 2), mask.swapaxes(1, 2), margin=0.3, where=rows, axis=1)
+    assert_same_bits(swapped, wanted.swapaxes(1, 2))
+    with pytest.raises(MepError, match=r"\(5, 1\)"):
+        project(SCORES[:5], MASK[:5], margin=1, where=np.ones(5))

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from collections import UserDict
 from functools import partial
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from support.cases import digits_like, expected
+from support.oracles import assert_same_bits
 
 from mep_cli import MepError, project_batch
 
@@ -35,29 +37,118 @@ def test_invalid_rows():
     ]
 
 
+def test_every_table_option_is_a_keyword():
+    batch = {
+        "q": [1, 1, 2, 2],
+        "x": [2, 3, 0, 9],
+        "id": [5, 6, 5, 6],
+        "y": [5, 5, 7, 7],
+        "m": [1, 1, 2, 2],
+    }
+    options = {"by": "q", "ids": "id", "labels": "y", "row_margins": "m", "move": "positives"}
+    assert project_batch(batch, "x", **options) == batch | {"x": [4, 3, 11, 9], "id": [5, 6, 7, 6]}
+    assert project_batch(batch, "x", by="q", top=1, margin=2, bounds=(0, 5))["x"] == [
+        1.5,
+        3.5,
+        0,
+        5,
+    ]
+    batch = pa.record_batch({"a": [[2.0]], "b": [[3.0, 0.0]]})
+    result = project_batch(
+        batch, "a,b", positive_columns=["a"], margin=1, levels=True, dtype=np.float16
+    )
+    assert result["target"].type == pa.list_(pa.float16(), 2) and result["target"].to_pylist() == [
+        [3, 2]
+    ]
+    batch = {"x": [[[2.0, 3.0]] * 2], "y": [[1, 0]], "live": [[1, 1]]}
+    assert project_batch(batch, "x", labels="y", shift=1, where="live", margin=1)["x"] == [
+        [[3, 2], [2, 3]]
+    ]
+    with pytest.warns(UserWarning, match="not among the ids"):
+        project_batch(
+            {"x": [[3.0, 3.0]], "i": [[1, 2]], "y": [9], "s": [0.0]},
+            "x",
+            ids="i",
+            labels="y",
+            label_scores="s",
+            margin=1,
+        )
+
+
+def test_a_dict_keeps_its_dtype_and_columns_that_arrow_cannot_hold():
+    scores, labels, mask = digits_like()
+    images = [object()] * 12
+    result = project_batch({"image": images, "x": scores, "y": labels}, "x", labels="y", margin=0.3)
+    assert list(result) == ["image", "x", "y"] and result["image"] is images
+    assert_same_bits(result["x"], expected(scores, mask))
+    ragged = {"x": [scores[0], scores[1, :3]], "y": [0, 0]}
+    assert (
+        project_batch(ragged, "x", labels="y", margin=0.3, output="z")["z"][0]
+        == expected(scores[0], [1, 0, 0, 0, 0]).tolist()
+    )
+
+
+def test_a_lazy_batch_is_projected_in_the_type_that_it_is_stored_in():
+    class Lazy(UserDict):
+        """What `datasets.map` gives: Python floats on demand, over an Arrow table."""
+
+    scores, labels, mask = digits_like()
+    table = pa.table({"x": list(scores), "y": labels})
+    batch = Lazy(table.to_pydict())
+    batch.pa_table, batch.keys_to_format = table, {"x", "y"}
+    assert project_batch(batch, "x", labels="y", margin=0.3)["x"] == expected(scores, mask).tolist()
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({}, "exactly one of mask=, labels=, positive_columns= and top="),
+        ({"labels": 0}, 'project_batch(batch, "x", positive_columns=0, margin=1)'),
+        ({"labels": "z"}, "Use one of:  'x', 'y'"),
+        ({"labels": "y", "margin": "wide"}, "margin= must be a number"),
+        ({"labels": "y", "margin": None}, "row_margins="),
+        ({"labels": "y"}, "ids="),
+        ({"mask": "y"}, "labels="),
+        ({"top": 1, "shift": 1}, "shift= goes with labels="),
+        ({"top": 1, "dtype": "int8"}, "dtype is 'int8'"),
+        ({"top": 1, "output": "y"}, "already has a column"),
+        ({"top": 1, "dtype": "float16"}, "float16"),
+        ({"positive_columns": 7}, "positive_columns="),
+    ],
+)
+def test_a_wrong_argument_is_named_as_a_keyword(options, words):
+    with pytest.raises(MepError) as raised:
+        project_batch({"x": [[1e6, 1e6]], "y": [5]}, "x", **{"margin": 1} | options)
+    assert words in str(raised.value) and "--" not in str(raised.value)
+
+
 FORKING = """
 import multiprocessing, sys
 import numpy as np, pyarrow as pa
-from mep_cli import MepError, project_batch
+import mep_cli
 from mep_cli.kernels.native import loader
 
 if sys.argv[1] == "portable":
+    import jax  # That alone starts no thread.
     loader._find = lambda: None
 
 def work(rows):
     scores = pa.FixedSizeListArray.from_arrays(np.tile(np.float32([2, 3]), rows), 2)
     batch = pa.record_batch({"x": scores, "y": np.zeros(rows, int)})
     try:
-        return project_batch(batch, "x", labels="y", margin=1)["x"][-1].as_py()
-    except MepError as error:
+        return mep_cli.project_batch(batch, "x", labels="y", margin=1)["x"][-1].as_py()
+    except mep_cli.MepError as error:
         return str(error)
 
 def in_children():
     with multiprocessing.get_context("fork").Pool(2) as pool:
         return pool.map_async(work, [300_000] * 2).get(120)[-1]
 
-for result in (in_children(), work(300_000), in_children(), "jax" in sys.modules):
-    print(result)
+print(in_children())
+if sys.argv[1] == "portable":
+    jax.devices()
+    print(in_children())
+print(work(300_000), in_children(), "jax" in sys.modules, sep="\\n")
 """
 
 
@@ -74,5 +165,5 @@ def test_works_after_a_fork_and_loads_no_jax(tmp_path):
 
 
 def test_without_the_native_kernel_a_forked_child_is_told_to_spawn(tmp_path):
-    before, parent, after, _ = forking("portable", tmp_path)
-    assert before == parent == "[3.0, 2.0]" and '"spawn"' in after
+    before, once_jax_runs, parent, after, _ = forking("portable", tmp_path)
+    assert before == parent == "[3.0, 2.0]" and '"spawn"' in after and once_jax_runs == after

@@ -86,7 +86,7 @@ bool paths_agree(mep::Dtype dtype, mep::Norm norm, int64_t n, int variant, int64
   std::vector<Buffer> first;
   for (const auto path : paths) {
     std::vector<Buffer> results;
-    for (const size_t size : {size_t(rows), scores.size, rows * 3 * work})
+    for (const size_t size : {size_t(rows), scores.size, rows * 5 * work})
       results.emplace_back(size);
     task.status = results[0].data();
     task.targets = variant & 4 ? nullptr : results[1].data();
@@ -121,11 +121,11 @@ bool threads_agree(int64_t n) {
     call.margin = {&margin, 1, 1};
     call.status = results[0].data();
     call.targets = results[1].data();
-    if (mep_solve_v1(&call, mep_vector_path(0), threads) != MEP_DONE) results.clear();
+    if (mep_solve_v1(&call, nullptr, threads) != MEP_DONE) results.clear();
     return results;
   };
   const auto alone = solve(1);
-  std::atomic<bool> agree{!alone.empty()};
+  std::atomic<bool> agree{!alone.empty() && !mep_vector_path(99) && !mep_vector_path(-1)};
   std::vector<std::thread> callers;
   for (const int threads : {2, 3, 64}) {
     callers.emplace_back([&, threads] {

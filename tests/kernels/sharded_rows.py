@@ -23,6 +23,7 @@ def everything(x, y, m):
         project(x, **options),
         levels(x, **options | {"margin": 0.3, "norm": "l1"})[0],
         gap(x, labels=y),
+        project(x, top=3, margin=m, where=y > 30, bounds=(-2, 2), kernel=sys.argv[1]),
         jax.grad(
             lambda x: loss(x, labels=y[..., None] // np.arange(1, 41), margin=1, norm="l1").sum()
         )(x),
@@ -37,7 +38,7 @@ def check(function, mesh):
     assert "all-gather" not in compiled.as_text()
     for index, (result, wanted) in enumerate(zip(compiled(*inputs), WANTED, strict=True)):
         assert result.addressable_shards[0].data.shape[:2] == (2, 3)
-        np.testing.assert_allclose(result, wanted, rtol=0, atol=1e-6 * (index > 2))  # Derivatives.
+        np.testing.assert_allclose(result, wanted, rtol=0, atol=1e-6 * (index > 3))  # Derivatives.
 
 
 WANTED = [np.asarray(result) for result in jax.jit(everything)(SCORES, LABELS, MARGINS)]

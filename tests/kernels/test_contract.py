@@ -57,6 +57,18 @@ def test_both_kernels_keep_the_promises_with_the_same_bits(n, dtype, norm):
             assert_same_bits(portable(given, mask, **options), targets)
 
 
+@pytest.mark.slow
+@norms
+@dtypes
+@pytest.mark.parametrize("n", [2, 37, 1000])
+def test_the_portable_kernel_at_widths_of_its_own(n, dtype, norm):
+    scores, mask = hard_rows(n, dtype, seed=1)
+    options = {"margin": 0.3, "norm": norm, "where": np.arange(n) != 5}
+    assert_same_bits(
+        project(scores, mask, kernel="portable", **options), native(scores, mask, **options)
+    )
+
+
 @norms
 @pytest.mark.parametrize("n", [1, 3, 4, 7, 8, 15, 16, 17, 33, 63, 64, 65, 127, 128, 129, 192, 193])
 def test_widths_around_the_vector_sizes(n, norm):

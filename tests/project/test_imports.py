@@ -48,7 +48,7 @@ def test_packages_import_only_what_they_may(root):
         package, tree = module.split(".")[0], ast.parse(text)
         names = list(imports(ast.walk(tree)))
         used = {name.split(".")[1] for name in names if name.startswith("mep_cli.")}
-        assert used <= ALLOWED[package] | {package, "rules", "__version__"}, module
+        assert used <= ALLOWED[package] | {package, "rules", "forks", "__version__"}, module
         if any(name.split(".")[0] == "jax" for name in names):
             assert module.startswith(USES_JAX), module
         prints = any(isinstance(n, ast.Name) and n.id == "print" for n in ast.walk(tree))

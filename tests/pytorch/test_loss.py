@@ -142,3 +142,11 @@ def test_the_same_rows_have_no_finite_answer_as_in_jax(dtype, norm):
         ours.isnan().tolist()
         == np.isnan(mep_cli.loss(scores, labels=[0] * 3, margin=1, norm=norm)).tolist()
     )
+
+
+def test_top_and_where_with_one_value_a_row():
+    scores = torch.tensor([[1.0, 2, 2, 0], [1, 2, 2, 0], [9, 0, 0, 0]], requires_grad=True)
+    losses = loss(scores, top=1, margin=1, where=torch.tensor([1, 0, 1]), reduction="none")
+    losses.sum().backward()
+    assert losses.tolist() == [0.25, 0, 0]
+    assert scores.grad.tolist() == [[0, -0.5, 0.5, 0], [0] * 4, [0] * 4]

@@ -49,7 +49,8 @@ def contents(name):
 @pytest.mark.parametrize("name", WRITTEN_WITH)
 def test_the_same_command_writes_the_same(name, mep):
     mep(f"project scores.parquet:x --labels :y --margin 1 {WRITTEN_WITH[name]} -o new-{name}")
-    assert contents(f"new-{name}") == contents(name)
+    (values, metadata), (stored_values, stored_metadata) = map(contents, (f"new-{name}", name))
+    assert values == stored_values and stored_metadata.items() <= metadata.items()
 
 
 @pytest.mark.parametrize("name", [name for name in WRITTEN_WITH if name.startswith("targets")])

@@ -49,6 +49,16 @@ def padded_labels(mask):
     return labels[:, : width + (width == mask.shape[1])]
 
 
+def own_top(scores, k, where=True):
+    """By a stable sort, so that the earlier of equal entries comes first."""
+    values = scores.astype(np.float64)
+    tiny = np.finfo(np.float64 if scores.dtype == np.float64 else np.float32).smallest_normal
+    values[np.abs(values) < tiny] = 0
+    live = np.broadcast_to(where, scores.shape)
+    order = np.lexsort((-values, ~live), axis=-1)
+    return (np.argsort(order, axis=-1) < k) & live
+
+
 def digits_like(rows=12, n=5, dtype=np.float32, seed=0):
     """Ordinary scores, their labels and the same labels as a mask."""
     rng = np.random.default_rng(seed)

@@ -27,11 +27,15 @@ class Container(File):
         return self.open_member(free[0] if name is None else name)
 
 
-def carried_members(layout: Layout, file: File, format_name: str) -> tuple[str, list[str]]:
-    """The results' name in a container, and the members of the scores' own that go with them."""
-    if not isinstance(file, Container) or file.format != format_name:
-        return layout.added_name or "target", []
-    if layout.added_name in file.names:
-        raise MepError(f"{file.name}: already has an array {layout.added_name!r}. Pick a new name.")
-    key = layout.added_name or layout.scores.keys[0]
-    return key, [member for member in file.names if member != key]
+def output_members(layout: Layout, format_name: str) -> tuple[list[str], list[str]]:
+    """The results' names in a container, and the members of the scores' own that go with them."""
+    file = layout.file
+    if file.format != format_name:
+        return [result.name for result in layout.results], []
+    for result in layout.results:
+        if not result.replaces and result.name in file.names:
+            raise MepError(
+                f"{file.name}: already has an array {result.name!r}. Give the results a new name."
+            )
+    keys = [result.origin.keys[0] if result.replaces else result.name for result in layout.results]
+    return keys, [member for member in file.names if member not in keys]

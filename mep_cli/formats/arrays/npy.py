@@ -7,7 +7,7 @@ from collections.abc import Collection
 import numpy as np
 
 from mep_cli.formats.arrays.raw_reader import RawArray, checked_shape, cut_short
-from mep_cli.formats.arrays.raw_writer import RawWriter, widest_shape_text
+from mep_cli.formats.arrays.raw_writer import WIDEST_AXIS, RawWriter
 from mep_cli.formats.contents import Content
 from mep_cli.formats.interface import Array, File
 from mep_cli.rules.dtypes import BFLOAT16
@@ -109,16 +109,18 @@ class NpyFile(File):
         return read_array(self.reader, self)
 
 
+def npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
+    descr = "<V2" if dtype == BFLOAT16 else dtype.str
+
+    def text(shape: tuple[int, ...]) -> str:
+        return f"{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}, }}"
+
+    room = len(text((WIDEST_AXIS,) * len(shape)))
+    length = (10 + room + 1 + 63) // 64 * 64 - 10
+    padded = text(shape).ljust(length - 1).encode()
+    return _MAGIC + b"\1\0" + length.to_bytes(2, "little") + padded + b"\n"
+
+
 class NpyWriter(RawWriter):
-    def header(self, shape: tuple[int, ...]) -> bytes:
-        descr = "<V2" if self.layout.dtype == BFLOAT16 else self.layout.dtype.str
-        text = f"{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}, }}"
-        room = len(text) - len(str(shape)) + widest_shape_text(len(shape))
-        length = (10 + room + 1 + 63) // 64 * 64 - 10
-        return (
-            _MAGIC
-            + b"\1\0"
-            + length.to_bytes(2, "little")
-            + text.ljust(length - 1).encode()
-            + b"\n"
-        )
+    def header(self) -> bytes:
+        return npy_header(self.main.dtype, self.main.shape)

@@ -4,8 +4,8 @@ import lzma
 import zipfile
 from typing import Any
 
-from mep_cli.formats.arrays.containers import Container, carried_members
-from mep_cli.formats.arrays.npy import NpyWriter, read_array
+from mep_cli.formats.arrays.containers import Container, output_members
+from mep_cli.formats.arrays.npy import NpyWriter, npy_header, read_array
 from mep_cli.formats.footer_guard import FooterGuard
 from mep_cli.formats.interface import Array, Layout, Sink
 from mep_cli.formats.refusals import PICKLE_ADVICE
@@ -47,7 +47,7 @@ class NpzFile(Container):
 class NpzWriter(NpyWriter):
     def __init__(self, sink: Sink, layout: Layout) -> None:
         super().__init__(sink, layout)
-        self._key, self._carried = carried_members(layout, layout.scores.file, "npz")
+        self._keys, self._carried = output_members(layout, "npz")
         self._guard = FooterGuard(sink)
         self._archive = zipfile.ZipFile(self._guard, "w")
         self._member: Any = None
@@ -62,14 +62,20 @@ class NpzWriter(NpyWriter):
 
     def emit(self, data: bytes | memoryview) -> None:
         with self._guard:
-            self._member = self._member or self._open(self._key)
+            self._member = self._member or self._open(self._keys[0])
             self._member.write(data)
 
     def finish(self) -> None:
         super().finish()
-        file = self.layout.scores.file
+        file = self.layout.file
         with self._guard:
             self._member.close()
+            for key, (rectangle, spool) in zip(self._keys[1:], self.others, strict=True):
+                self._member = self._open(key)
+                self._member.write(npy_header(rectangle.dtype, rectangle.shape))
+                for part in spool.drain():
+                    self._member.write(part)
+                self._member.close()
             for key in self._carried:
                 assert isinstance(file, NpzFile)
                 reader = file.member_bytes(key)

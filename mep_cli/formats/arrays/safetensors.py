@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mep_cli.formats.arrays.containers import Container, carried_members
+from mep_cli.formats.arrays.containers import Container, output_members
 from mep_cli.formats.arrays.raw_reader import RawArray, checked_shape, cut_short
-from mep_cli.formats.arrays.raw_writer import RawWriter, widest_shape_text
+from mep_cli.formats.arrays.raw_writer import WIDEST_AXIS, RawWriter
 from mep_cli.formats.interface import Array, Layout, Sink
 from mep_cli.rules.dtypes import BFLOAT16
 from mep_cli.rules.errors import MepError
@@ -20,6 +20,7 @@ _DTYPES = {"BOOL": np.dtype(bool), "BF16": BFLOAT16} | {
     for kind, sizes in (("f", (2, 4, 8)), ("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)))
     for size in sizes
 }
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _COPY_BYTES = 2**20
 
 
@@ -45,7 +46,7 @@ class SafetensorsFile(Container):
             self.members = json.loads(
                 reader.read(self.start)[8:].decode(), object_pairs_hook=_unique
             )
-            self.metadata = dict(self.members.pop("__metadata__", None) or {})
+            self._metadata = dict(self.members.pop("__metadata__", None) or {})
             self.names = list(self.members)
             claimed = self._check_offsets()
         except MepError:
@@ -58,6 +59,10 @@ class SafetensorsFile(Container):
             raise cut_short(self.name, held, claimed)
         if held > claimed:
             raise MepError(f"{self.name}: has more data than its header claims. Save it again.")
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._metadata
 
     def _check_offsets(self) -> int:
         """The tensors must tile the data. Returns its size."""
@@ -92,31 +97,42 @@ class SafetensorsFile(Container):
 class SafetensorsWriter(RawWriter):
     def __init__(self, sink: Sink, layout: Layout) -> None:
         super().__init__(sink, layout)
-        file = layout.scores.file
-        self._key, carried = carried_members(layout, file, "safetensors")
-        if self._key == "__metadata__":
+        self._keys, carried = output_members(layout, "safetensors")
+        if "__metadata__" in self._keys:
             raise MepError(f"{sink.name}: safetensors reserves that name. Pick another.")
-        self._file = file if isinstance(file, SafetensorsFile) else None
+        if any(result.dtype not in _CODES for result in layout.results):
+            raise MepError(f"{sink.name}: safetensors cannot hold strings. Write .npz or Parquet.")
+        self._file = layout.file if isinstance(layout.file, SafetensorsFile) else None
         self._carried = {key: self._file.members[key] for key in carried} if self._file else {}
 
-    def header(self, shape: tuple[int, ...]) -> bytes:
-        dtype = self.layout.dtype
-        end = math.prod(shape) * dtype.itemsize
-        code = next(code for code, known in _DTYPES.items() if known == dtype)
-        entries: dict[str, Any] = {
-            "__metadata__": {**(self._file.metadata if self._file else {}), **self.layout.metadata},
-            self._key: {"dtype": code, "shape": list(shape), "data_offsets": [0, end]},
-        }
-        room = widest_shape_text(len(shape) + 1) - len(f"{list(shape)}{end}")
+    def header(self) -> bytes:
+        older = self._file.metadata if self._file else {}
+        tensors: dict[str, Any] = {}
+        rectangles, end = [self.main, *(rectangle for rectangle, _ in self.others)], 0
+        for key, rectangle in zip(self._keys, rectangles, strict=True):
+            size = math.prod(rectangle.shape) * rectangle.dtype.itemsize
+            tensors[key] = {"dtype": _CODES[rectangle.dtype], "shape": list(rectangle.shape)}
+            tensors[key]["data_offsets"] = [end, end := end + size]
         for key, tensor in self._carried.items():
             first, last = tensor["data_offsets"]
-            entries[key] = {**tensor, "data_offsets": [end, end := end + last - first]}
-        text = json.dumps(entries)
-        text = text.ljust((len(text) + room + 63) // 64 * 64 - 8 + 64)
-        return len(text).to_bytes(8, "little") + text.encode()
+            tensors[key] = {**tensor, "data_offsets": [end, end := end + last - first]}
+        entries = {"__metadata__": self.layout.metadata_over(older, self._keys[0]), **tensors}
+        widest = {
+            key: {
+                **tensors[key],
+                "shape": [WIDEST_AXIS] * len(tensors[key]["shape"]),
+                "data_offsets": [WIDEST_AXIS] * 2,
+            }
+            for key in self._keys
+        }
+        length = (len(json.dumps(entries | widest)) + 8 + 63) // 64 * 64 - 8
+        return length.to_bytes(8, "little") + json.dumps(entries).ljust(length).encode()
 
     def finish(self) -> None:
         super().finish()
+        for _, spool in self.others:
+            for data in spool.drain():
+                self.emit(data)
         for tensor in self._carried.values():
             assert self._file
             first, last = tensor["data_offsets"]

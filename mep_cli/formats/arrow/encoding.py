@@ -10,7 +10,7 @@ from pyarrow import types
 
 from mep_cli.formats.arrow.types import is_list, numpy_dtype, storage_of, with_leaf
 from mep_cli.formats.arrow.values import from_block, to_block
-from mep_cli.formats.blocks import Block
+from mep_cli.formats.blocks import Block, filler
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_axes
 from mep_cli.rules.marks import Shape
@@ -97,7 +97,7 @@ class Encoding:
             raise MepError(f"{self.name}: a tensor does not have the type's shape. Save it again.")
         if len(values) < axis.count * size:  # Null tensors took no room.
             kept = present.repeat(size)
-            values = np.full(len(kept), np.nan if values.dtype.kind == "f" else 0, values.dtype)
+            values = np.full(len(kept), filler(values.dtype), values.dtype)
             missing = ~kept
             values[kept], missing[kept] = (
                 block.values,

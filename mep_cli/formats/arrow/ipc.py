@@ -1,7 +1,7 @@
 """Arrow IPC: the file format (Feather) and the stream format."""
 
 import mmap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
@@ -129,8 +129,8 @@ class _IpcWriter(Writer):
             self._sent_ahead -= skipped
             self.sink.write(part[skipped:])
 
-    def write(self, block: Block) -> None:
-        self._writer.write_batch(self._batches.batch(block))
+    def write(self, blocks: Sequence[Block]) -> None:
+        self._writer.write_batch(self._batches.batch(blocks))
         self._pass_on()
 
     def finish(self) -> None:
@@ -139,8 +139,8 @@ class _IpcWriter(Writer):
 
 
 class StreamWriter(_IpcWriter):
-    def write(self, block: Block) -> None:
-        super().write(block)
+    def write(self, blocks: Sequence[Block]) -> None:
+        super().write(blocks)
         # With the next message begun, readers see an error if we stop here, even if we are killed.
         self._sent_ahead = self.sink.write(_NEXT)
 
@@ -150,11 +150,11 @@ class FileWriter(_IpcWriter):
 
     def _storable(self, kind: pa.DataType) -> pa.DataType:
         """polars cannot read one that grows. Only Feather's and pandas' start out whole."""
-        file = self.layout.scores.file
+        file = self.layout.file
         if file.format == "feather" or not isinstance(file, ArrowTable):
             return kind
         kind = without_views(kind)
-        is_whole = b"pandas" in file.schema_metadata()
+        is_whole = "pandas" in file.metadata
         return kind.value_type if pa.types.is_dictionary(kind) and not is_whole else kind
 
     def _open(self, schema: pa.Schema) -> pa.ipc.RecordBatchStreamWriter:
@@ -162,10 +162,10 @@ class FileWriter(_IpcWriter):
         options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
         return pa.ipc.new_file(self._output, schema, options=options)
 
-    def write(self, block: Block) -> None:
-        batch = self._batches.batch(block)
+    def write(self, blocks: Sequence[Block]) -> None:
+        batch = self._batches.batch(blocks)
         for index, field in enumerate(batch.schema):
-            if pa.types.is_dictionary(field.type) and self.layout.scores.file.format != "feather":
+            if pa.types.is_dictionary(field.type) and self.layout.file.format != "feather":
                 column = batch.column(index)
                 if index in self._dictionaries:
                     both = pa.chunked_array([self._dictionaries[index], column])

@@ -1,8 +1,7 @@
 """Results and carried columns as Arrow record batches."""
 
 import json
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -10,15 +9,19 @@ from mep_cli.formats.arrow.encoding import Encoding
 from mep_cli.formats.arrow.table import ArrowTable
 from mep_cli.formats.arrow.types import (
     nested_type,
+    stored_leaf,
     without_views,
 )
-from mep_cli.formats.arrow.values import from_numpy
 from mep_cli.formats.blocks import Block
 from mep_cli.formats.interface import Layout
-from mep_cli.formats.tables.output_columns import output_columns
-from mep_cli.formats.tables.table import Columns
-from mep_cli.rules.dtypes import BFLOAT16, FLOAT32
+from mep_cli.formats.tables.columns import Columns
+from mep_cli.formats.tables.output_columns import OutputColumns, Part
+from mep_cli.rules.dtypes import BFLOAT16
 from mep_cli.rules.notes import Note
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def _without_stale_types(
@@ -44,63 +47,54 @@ class OutputBatches:
         self, layout: Layout, storable: Callable[[pa.DataType], pa.DataType] = lambda kind: kind
     ) -> None:
         """`storable` gives the type in which the format can carry a column."""
-        self.table, self.slots = output_columns(layout)
+        self.columns = OutputColumns(layout)
+        table, slots = self.columns.table, self.columns.slots
         self.notes: list[Note] = []
-        self._dtype = layout.dtype
-        if layout.dtype == BFLOAT16:
-            self._dtype = FLOAT32
+        if layout.main.dtype == BFLOAT16:
             self.notes.append(
                 Note(
                     "Arrow has no bfloat16, so the values are stored as float32, exactly. "
                     "Verify them with --dtype bfloat16."
                 )
             )
-        leaf = pa.from_numpy_dtype(self._dtype)
-        self._encoding = self._list_encoding(layout, leaf)
-        fields = []
-        for slot in self.slots:
-            if self.table and slot.carried and slot.origin is not None:
-                field = self.table.carried_field(slot.origin)
+        self._encodings = {slot.part: self._encoding(slot.part) for slot in slots if slot.part}
+        fields, changed_fields = [], self.columns.changed_fields()
+        for slot in slots:
+            if slot.part:
+                fields.append(self._encodings[slot.part].field.with_name(slot.name))
+            elif table and slot.origin is not None:
+                field = table.carried_field(slot.origin, changed_fields)
                 fields.append(field.with_type(storable(field.type)))
-            elif slot.position is None:
-                fields.append(self._encoding.field.with_name(slot.name))
-            else:
-                fields.append(pa.field(slot.name, leaf))
-        metadata = self.table.schema_metadata() if self.table else {}
-        if isinstance(self.table, ArrowTable):
-            before, after = ({f.name: f.type for f in side} for side in (self.table.schema, fields))
+        merged = layout.metadata_over(table.metadata if table else {}, self.columns.main_name)
+        metadata = {_bytes(key): _bytes(value) for key, value in merged.items()}
+        if isinstance(table, ArrowTable):
+            before, after = ({f.name: f.type for f in side} for side in (table.schema, fields))
             if changed := {n for n in before | after if before.get(n) != after.get(n)}:
-                metadata = _without_stale_types(
-                    metadata, changed, not after.keys() <= before.keys()
-                )
-        ours = {key.encode(): value.encode() for key, value in layout.metadata.items()}
-        self.schema = pa.schema(fields, metadata | ours or None)
+                renamed = not after.keys() <= before.keys()
+                metadata = _without_stale_types(metadata, changed, renamed)
+        self.schema = pa.schema(fields, metadata)
 
-    def _list_encoding(self, layout: Layout, leaf: pa.DataType) -> Encoding:
-        scores = layout.scores
-        one_column = isinstance(scores, Columns) and len(scores.columns) == 1
-        if isinstance(self.table, ArrowTable) and one_column and layout.like_scores:
-            assert isinstance(scores, Columns)
-            return self.table.encoding(scores.columns[0]).with_leaf(leaf)
-        inner = layout.shape[1:] or layout.shape
-        return Encoding(pa.field("", nested_type(inner, leaf)), "", inner, flat=False)
+    def _encoding(self, part: Part) -> Encoding:
+        """A result gets the type of the column that it was made from, if there is just one."""
+        result = self.columns.results[part.result]
+        origin, shape = result.origin, result.item_shape
+        is_one_column = part.position is not None or len(origin.keys) == 1
+        if isinstance(origin, Columns) and result.is_like_origin and is_one_column:
+            position = part.position or 0
+            if isinstance(origin.file, ArrowTable):
+                return origin.file.result_encoding(origin.columns[position], result.dtype)
+            shape = origin.column_shapes[position]
+        kind = nested_type(shape, stored_leaf(result.dtype))
+        return Encoding(pa.field("", kind), "", shape, flat=False)
 
-    def batch(self, block: Block) -> pa.RecordBatch:
-        block = replace(block, values=block.values.astype(self._dtype, copy=False))
-        arrays, classes = [], None
-        for slot, kind in zip(self.slots, self.schema.types, strict=True):
-            if slot.carried:
-                column = block.batch.carried(slot.origin)
+    def batch(self, blocks: Sequence[Block]) -> pa.RecordBatch:
+        filled, arrays = self.columns.filled(blocks), []
+        for slot, kind in zip(self.columns.slots, self.schema.types, strict=True):
+            if slot.part:
+                arrays.append(self._encodings[slot.part].encode(filled.block(slot.part)))
+            elif slot.origin is not None:
+                column = filled.batch.carried(slot.origin)
                 if column.type != kind:
                     column = column.cast(without_views(column.type)).cast(kind)
                 arrays.append(column)
-            elif slot.position is None:
-                arrays.append(self._encoding.encode(block))
-            else:
-                if classes is None:
-                    classes = block.values.reshape(block.length, -1).T.copy()
-                null = (
-                    None if block.missing is None else block.missing[slot.position :: len(classes)]
-                )
-                arrays.append(from_numpy(classes[slot.position], null))
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)

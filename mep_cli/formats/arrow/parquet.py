@@ -1,6 +1,6 @@
 """Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import pyarrow as pa
@@ -12,7 +12,7 @@ from mep_cli.formats.arrow.types import without_views
 from mep_cli.formats.blocks import Block
 from mep_cli.formats.footer_guard import FooterGuard
 from mep_cli.formats.interface import Layout, ReadPlan, Sink, Writer
-from mep_cli.formats.tables.table import Batch
+from mep_cli.formats.tables.table import Batch, Column
 from mep_cli.rules.errors import MepError
 from mep_cli.storage.reader import ByteReader
 
@@ -24,6 +24,10 @@ def _leaves(kind: pa.DataType) -> int:
     """How many Parquet columns store a field of this type."""
     kind = getattr(kind, "storage_type", kind)
     return sum(_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
+
+
+def _whole(column: Column) -> int:
+    return column if isinstance(column, int) else column.column
 
 
 class ParquetFile(ArrowTable):
@@ -53,7 +57,11 @@ class ParquetFile(ArrowTable):
 
     def codec(self) -> str:
         scores = next(column for column, content in self.contents.items() if content == "scores")
-        used = self._groups[0].column(self._leaves[scores][0]).compression if self._groups else ""
+        used = (
+            self._groups[0].column(self._leaves[_whole(scores)][0]).compression
+            if self._groups
+            else ""
+        )
         return _CODECS.get(used, "snappy")
 
     def _read(self, leaves: list[int], rows: int) -> Iterator[pa.RecordBatch]:
@@ -66,7 +74,9 @@ class ParquetFile(ArrowTable):
         )
 
     def batches(self, plan: ReadPlan) -> Iterator[Batch]:
-        columns = sorted(self.contents if plan.carry(self) == "nothing" else range(len(self.names)))
+        columns = list(range(len(self.names)))
+        if plan.carry(self) == "nothing":
+            columns = sorted(set(map(_whole, self.contents)))
         leaves = [leaf for column in columns for leaf in self._leaves[column]]
         seen = 0
         with reading_arrow(self.name):
@@ -105,9 +115,9 @@ class ParquetWriter(Writer):
         self._guard = FooterGuard(sink)
         self._pending: list[pa.RecordBatch] = []
         self._pending_bytes = 0
-        table = self._batches.table
+        table = layout.file
         # Dictionaries and statistics only slow the results down.
-        carried = [slot.name for slot in self._batches.slots if slot.carried]
+        carried = [slot.name for slot in self._batches.columns.slots if slot.part is None]
         with self._guard:
             try:
                 self._writer = pq.ParquetWriter(
@@ -122,8 +132,8 @@ class ParquetWriter(Writer):
                     f"{sink.name}: Parquet cannot hold a column ({error}). Write Arrow instead."
                 ) from None
 
-    def write(self, block: Block) -> None:
-        self._pending.append(self._batches.batch(block))
+    def write(self, blocks: Sequence[Block]) -> None:
+        self._pending.append(self._batches.batch(blocks))
         self._pending_bytes += self._pending[-1].nbytes
         if self._pending_bytes >= _ROW_GROUP_BYTES or len(self._pending) >= 4096:
             self._flush()

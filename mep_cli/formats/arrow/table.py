@@ -1,13 +1,14 @@
 """A table whose items arrive as Arrow record batches."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
+from mep_cli.formats.arrow import structs
 from mep_cli.formats.arrow.encoding import Encoding, is_spark_vector
 from mep_cli.formats.arrow.types import (
     is_list,
@@ -15,11 +16,13 @@ from mep_cli.formats.arrow.types import (
     leaf_of,
     numpy_dtype,
     storage_of,
+    stored_leaf,
 )
 from mep_cli.formats.blocks import Block, aligned_empty
 from mep_cli.formats.contents import Content
 from mep_cli.formats.interface import ReadPlan
-from mep_cli.formats.tables.table import Batch, Kind, Table
+from mep_cli.formats.tables.naming import NamedTable
+from mep_cli.formats.tables.table import Batch, Column, Field, Kind
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.marks import Shape
 from mep_cli.rules.notes import Note
@@ -27,6 +30,7 @@ from mep_cli.storage.errors import reading
 from mep_cli.storage.reader import ByteReader
 
 _KINDS: dict[str, Kind] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
+_MAY_BE_STRINGS = ("labels", "ids", "groups", "keys")
 
 
 @contextmanager
@@ -48,7 +52,7 @@ def _pandas_index(schema: pa.Schema) -> list[object]:
         return []
 
 
-class ArrowTable(Table):
+class ArrowTable(NamedTable):
     """Subclasses supply the batches."""
 
     def __init__(self, reader: ByteReader, schema: pa.Schema) -> None:
@@ -62,10 +66,23 @@ class ArrowTable(Table):
             if isinstance(r, dict)
         ]
         self.has_unstored_index = any(found != (None, 0, 1) for found in ranges)
-        self._encodings: dict[int, Encoding] = {}
+        self._encodings: dict[Column, Encoding] = {}
 
-    def kind(self, column: int) -> Kind:
-        field = self.schema.field(column)
+    def fields(self) -> list[Field]:
+        kinds = enumerate(self.schema.types)
+        return [Field(column, path) for column, kind in kinds for path in structs.paths_in(kind)]
+
+    def _field(self, column: Column) -> pa.Field:
+        if isinstance(column, int):
+            return self.schema.field(column)
+        whole = self.schema.field(column.column).type
+        return pa.field(self.name_of(column), structs.picked_type(whole, column.path))
+
+    def is_scalar(self, column: Column) -> bool:
+        return self.kind(column) != "list" and not is_list(storage_of(self._field(column).type))
+
+    def kind(self, column: Column) -> Kind:
+        field = self._field(column)
         if field.name in self._index or field.name.startswith("__index_level_"):
             return "index"
         leaf, nested = leaf_of(field.type), is_list(storage_of(field.type))
@@ -76,21 +93,19 @@ class ArrowTable(Table):
             return "text" if is_text(leaf) and not nested else "other"
         return _KINDS[dtype.kind]
 
-    def encoding(self, column: int) -> Encoding:
+    def encoding(self, column: Column) -> Encoding:
         if column not in self._encodings:
-            name = f"{self.name}:{self.names[column]}"
-            self._encodings[column] = Encoding.of(self.schema.field(column), name)
+            name = f"{self.name}:{self.name_of(column)}"
+            self._encodings[column] = Encoding.of(self._field(column), name)
         return self._encodings[column]
 
-    def describe(self, columns: Sequence[int], content: Content) -> tuple[np.dtype, Shape]:
+    def describe(self, columns: Sequence[Column], content: Content) -> tuple[np.dtype, Shape]:
         dtypes = []
         for column in columns:
             encoding = self.encoding(column)
-            dtype = numpy_dtype(leaf_of(encoding.field.type))
-            if dtype is None and (content, self.kind(column)) not in (
-                ("groups", "text"),
-                ("groups", "index"),
-            ):
+            leaf = leaf_of(encoding.field.type)
+            dtype = numpy_dtype(leaf)
+            if dtype is None and not (content in _MAY_BE_STRINGS and is_text(leaf)):
                 raise MepError(
                     f"{encoding.name}: holds {encoding.field.type}, not numbers. "
                     "Name another column, or convert this one."
@@ -105,14 +120,29 @@ class ArrowTable(Table):
             )
         return common, (len(columns),)
 
-    def carried_field(self, column: int) -> pa.Field:
-        return self.schema.field(column)
+    def result_encoding(self, column: Column, dtype: np.dtype) -> Encoding:
+        """That of the column, for values of `dtype`. Strings keep their own type."""
+        encoding = self.encoding(column)
+        leaf = leaf_of(encoding.field.type)
+        return encoding.with_leaf(leaf if dtype.hasobject and is_text(leaf) else stored_leaf(dtype))
 
-    def schema_metadata(self) -> dict[bytes, bytes]:
-        return dict(self.schema.metadata or {})
+    def carried_field(self, column: int, changed: Mapping[Field, np.dtype]) -> pa.Field:
+        whole = self.schema.field(column)
+        for field, dtype in changed.items():
+            if field.column == column:
+                picked = self.result_encoding(field, dtype).field.type
+                whole = whole.with_type(structs.replaced_type(whole.type, field.path, picked))
+        return whole
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {
+            key.decode(errors="surrogateescape"): value.decode(errors="surrogateescape")
+            for key, value in (self.schema.metadata or {}).items()
+        }
 
     def slices(self, batch: pa.RecordBatch, plan: ReadPlan) -> Iterator[Batch]:
-        """A batch of all columns, in chunks."""
+        """A batch of all columns, in parts of the size that the plan asks for."""
         step = plan.items_per_block(batch.nbytes / max(1, batch.num_rows))
         for start in range(0, batch.num_rows, step):
             yield ArrowBatch(self, dict(enumerate(batch.slice(start, step).columns)))
@@ -123,15 +153,20 @@ class ArrowBatch:
     table: ArrowTable
     columns: dict[int, pa.Array]
 
-    def block(self, columns: Sequence[int], content: Content) -> Block:
+    def _array(self, column: Column) -> pa.Array:
+        if isinstance(column, int):
+            return self.columns[column]
+        return structs.pick(self.columns[column.column], column.path)
+
+    def block(self, columns: Sequence[Column], content: Content) -> Block:
         with reading_arrow(self.table.name):
-            parts = [self.table.encoding(column).decode(self.columns[column]) for column in columns]
+            parts = [self.table.encoding(column).decode(self._array(column)) for column in columns]
         if len(parts) == 1:
             return parts[0]
         shape = (parts[0].length, len(parts))
-        values = aligned_empty(
-            shape[0] * shape[1], np.result_type(*{p.values.dtype for p in parts})
-        )
+        dtype = np.result_type(*{part.values.dtype for part in parts})
+        size = shape[0] * shape[1]
+        values = np.empty(size, dtype) if dtype.hasobject else aligned_empty(size, dtype)
         values.reshape(shape)[...] = np.stack([part.values for part in parts]).T
         block = Block.dense(values, shape)
         if all(part.missing is None for part in parts):
@@ -141,6 +176,11 @@ class ArrowBatch:
 
     def carried(self, column: int) -> pa.Array:
         return self.columns[column]
+
+    def with_field(self, field: Field, block: Block) -> Batch:
+        picked = self.table.result_encoding(field, block.values.dtype).encode(block)
+        changed = structs.replace_field(self.columns[field.column], field.path, picked)
+        return ArrowBatch(self.table, self.columns | {field.column: changed})
 
 
 class MemoryTable(ArrowTable):

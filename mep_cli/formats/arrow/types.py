@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from mep_cli.rules.dtypes import FLOAT64
+from mep_cli.rules.dtypes import BFLOAT16, FLOAT32, FLOAT64
 from mep_cli.rules.marks import Shape
 
 
@@ -36,7 +36,7 @@ def without_views(kind: pa.DataType) -> pa.DataType:
     if types.is_struct(kind):
         return pa.struct([field.with_type(without_views(field.type)) for field in kind])
     if is_list(kind) and (inner := without_views(kind.value_type)) != kind.value_type:
-        return _with_values(kind, inner)
+        return with_values(kind, inner)
     return kind
 
 
@@ -51,6 +51,13 @@ def numpy_dtype(leaf: pa.DataType) -> np.dtype | None:
     return None
 
 
+def stored_leaf(dtype: np.dtype) -> pa.DataType:
+    """The type that holds values of `dtype`. Arrow has no bfloat16, but float32 holds it all."""
+    if dtype.kind in "OU":
+        return pa.string()
+    return pa.from_numpy_dtype(FLOAT32 if dtype == BFLOAT16 else dtype)
+
+
 def nested_type(inner: Shape, leaf: pa.DataType) -> pa.DataType:
     for size in reversed(inner):
         leaf = pa.list_(leaf) if size is None else pa.list_(leaf, size)
@@ -58,10 +65,10 @@ def nested_type(inner: Shape, leaf: pa.DataType) -> pa.DataType:
 
 
 def with_leaf(kind: pa.DataType, leaf: pa.DataType) -> pa.DataType:
-    return _with_values(kind, with_leaf(kind.value_type, leaf)) if is_list(kind) else leaf
+    return with_values(kind, with_leaf(kind.value_type, leaf)) if is_list(kind) else leaf
 
 
-def _with_values(kind: pa.DataType, values: pa.DataType) -> pa.DataType:
+def with_values(kind: pa.DataType, values: pa.DataType) -> pa.DataType:
     field = kind.value_field.with_type(values)
     if types.is_fixed_size_list(kind):
         return pa.list_(field, kind.list_size)

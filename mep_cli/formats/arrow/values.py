@@ -7,7 +7,8 @@ import pyarrow as pa
 from pyarrow import types
 
 from mep_cli.formats.arrow.types import is_list, numpy_dtype, without_views
-from mep_cli.formats.blocks import Axis, Block, offsets_of
+from mep_cli.formats.blocks import Axis, Block, filler, offsets_of
+from mep_cli.rules.dtypes import BFLOAT16, FLOAT32
 
 
 def leaf_values(array: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
@@ -20,7 +21,7 @@ def leaf_values(array: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
     missing = _bits(array, 0, invert=True) if array.null_count else None
     # Straight from the buffers, since `to_numpy` would import pandas, which takes long.
     if dtype is None:
-        return np.array(array.to_pylist(), object), missing
+        return _objects(array), missing
     if not len(array):
         return np.empty(0, dtype), None
     if dtype.kind == "b":
@@ -28,8 +29,14 @@ def leaf_values(array: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
     else:
         values = np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
     if missing is not None:
-        values = np.where(missing, dtype.type(np.nan if dtype.kind == "f" else 0), values)
+        values = np.where(missing, filler(dtype), values)
     return values, missing
+
+
+def _objects(array: pa.Array) -> np.ndarray:
+    """Strings. Keys and ids repeat, so each distinct one is made only once."""
+    coded = array.cast(without_views(array.type)).dictionary_encode()
+    return np.array([*coded.dictionary.to_pylist(), None], object)[leaf_values(coded.indices)[0]]
 
 
 def _bits(array: pa.Array, buffer: int, invert: bool = False) -> np.ndarray:
@@ -57,42 +64,58 @@ def _either(a: np.ndarray | None, b: np.ndarray | None) -> np.ndarray | None:
     return a | b
 
 
+def unwrap(array: pa.Array) -> tuple[Axis, pa.Array]:
+    """An array of lists as their lengths and their elements."""
+    null = _bits(array, 0, invert=True) if array.null_count else None
+    if types.is_fixed_size_list(array.type):
+        size = array.type.list_size
+        elements = array.values.slice(array.offset * size, len(array) * size)
+        return Axis(len(array), size, null), elements
+    lengths = leaf_values(array.value_lengths())[0].astype(np.int64)
+    return Axis(len(array), lengths, null), array.flatten()
+
+
+def wrap(axis: Axis, elements: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The reverse of `unwrap`."""
+    buffers = [None if axis.null is None else _bitmap(~axis.null)]
+    if not types.is_fixed_size_list(kind):
+        width = np.int64 if types.is_large_list(kind) else np.int32
+        buffers.append(pa.py_buffer(offsets_of(axis.lengths).astype(width)))
+    return pa.Array.from_buffers(kind, axis.count, buffers, children=[elements])
+
+
 def to_block(array: pa.Array) -> Block:
     axes, hidden = [], None  # `hidden`: what lies under a null list of fixed size.
     while is_list(array.type):
-        null = _bits(array, 0, invert=True) if array.null_count else None
-        if types.is_fixed_size_list(array.type):
-            size = array.type.list_size
-            axes.append(Axis(len(array), size, null))
-            hidden = _either(hidden, null)
-            hidden = None if hidden is None else hidden.repeat(size)
-            array = array.values.slice(array.offset * size, len(array) * size)
-        else:
-            lengths = leaf_values(array.value_lengths())[0].astype(np.int64)
-            axes.append(Axis(len(array), lengths, null))
-            hidden = None if hidden is None else hidden.repeat(lengths)
-            array = array.flatten()
+        axis, array = unwrap(array)
+        axes.append(axis)
+        if isinstance(axis.sizes, int):
+            hidden = _either(hidden, axis.null)
+        if hidden is not None:
+            hidden = hidden.repeat(axis.sizes)
     values, missing = leaf_values(array)
     if hidden is not None:
         missing = _either(hidden, missing)
-        values = np.where(
-            hidden, values.dtype.type(np.nan if values.dtype.kind == "f" else 0), values
-        )
+        values = np.where(hidden, filler(values.dtype), values)
     return Block(values, tuple(axes), missing)
+
+
+def _leaves(block: Block, kind: pa.DataType) -> pa.Array:
+    values = block.values
+    if values.dtype.kind in "OUS":
+        words = [word if isinstance(word, str | bytes) else str(word) for word in values.tolist()]
+        return pa.array(words, mask=block.missing).cast(kind)
+    array = from_numpy(
+        values.astype(FLOAT32) if values.dtype == BFLOAT16 else values, block.missing
+    )
+    return array if array.type == kind else array.cast(kind)
 
 
 def from_block(block: Block, kind: pa.DataType) -> pa.Array:
     """An array of `kind`, which nests lists as deep as the block's axes."""
     if not block.axes:
-        return from_numpy(block.values, block.missing).cast(kind)
-    axis, inner = block.axes[0], replace(block, axes=block.axes[1:])
+        return _leaves(block, kind)
+    inner = replace(block, axes=block.axes[1:])
     if not kind.value_field.nullable and not inner.axes:
         inner = replace(inner, missing=None)
-    buffers = [None if axis.null is None else _bitmap(~axis.null)]
-    if not types.is_fixed_size_list(kind):
-        offsets = offsets_of(axis.lengths).astype(
-            np.int64 if types.is_large_list(kind) else np.int32
-        )
-        buffers.append(pa.py_buffer(offsets))
-    children = [from_block(inner, kind.value_type)]
-    return pa.Array.from_buffers(kind, axis.count, buffers, children=children)
+    return wrap(block.axes[0], from_block(inner, kind.value_type), kind)

@@ -1,43 +1,110 @@
-"""Which columns an output table has."""
+"""Which columns an output table has, and what goes into each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mep_cli.formats.interface import Layout
-from mep_cli.formats.tables.table import Columns, Table
+import numpy as np
+
+from mep_cli.formats.blocks import Block
+from mep_cli.formats.interface import Layout, Result
+from mep_cli.formats.tables.columns import Columns
+from mep_cli.formats.tables.table import Batch, Field, Table
 from mep_cli.rules.errors import MepError
 
 
 @dataclass(frozen=True)
+class Part:
+    """A result, or what of it goes back to one of the columns that its origin was read from."""
+
+    result: int
+    position: int | None = None  # Among those columns.
+
+
+@dataclass(frozen=True)
 class Slot:
-    """An output column: a carried one, one class of the results, or all of them as a list."""
+    """An output column."""
 
     name: str
     origin: int | None = None  # The input column that it carries or replaces.
-    carried: bool = False
-    position: int | None = None  # The class.
+    part: Part | None = None  # None if it is carried.
 
 
-def output_columns(layout: Layout) -> tuple[Table | None, list[Slot]]:
-    """The table whose columns are carried, if any, and the output's columns in order."""
-    scores = layout.scores
-    if not isinstance(scores, Columns):
-        return None, [Slot(layout.added_name or "target")]
-    table = scores.file
-    slots = [Slot(name, column, carried=True) for column, name in enumerate(table.names)]
-    first, *others = scores.columns
-    if layout.added_name is None and others and layout.like_scores:
-        for position, column in enumerate(scores.columns):
-            slots[column] = Slot(table.names[column], column, position=position)
-        return table, slots
-    if layout.added_name is None and not others:
-        slots[first] = Slot(table.names[first], first)
-        return table, slots
-    added = Slot(layout.added_name or "target")
-    if layout.added_name is None:
-        replaced = set(scores.columns)
-        slots = [slot for slot in slots if slot.origin not in replaced]
-    if any(slot.name == added.name for slot in slots):
-        raise MepError(
-            f"{table.name}: already has a column {added.name!r}. Give the results a new name."
-        )
-    return table, [*slots, added]
+class OutputColumns:
+    def __init__(self, layout: Layout) -> None:
+        self.results = layout.results
+        self.table = layout.file if isinstance(layout.file, Table) else None
+        names = self.table.names if self.table else []
+        self._slots = {column: Slot(name, column) for column, name in enumerate(names)}
+        self._fields: dict[Field, Part] = {}  # Those of carried columns that get results.
+        added = [
+            Slot(result.name, part=Part(index))
+            for index, result in enumerate(layout.results)
+            if not self._put_in_place(index, result)
+        ]
+        for slot in added:
+            if any(slot.name == other.name for other in self._slots.values()):
+                raise MepError(
+                    f"{layout.file.name}: already has a column {slot.name!r}. "
+                    "Give the results a new name."
+                )
+        self.slots = [*self._slots.values(), *added]
+        is_added = bool(added) and added[0].part == Part(0)
+        self.main_name = added[0].name if is_added else layout.main.origin.keys[0]
+
+    def _put_in_place(self, index: int, result: Result) -> bool:
+        """False if the result needs a column of its own."""
+        origin = result.origin
+        if not (result.replaces and isinstance(origin, Columns)):
+            return False
+        if not result.is_like_origin:
+            whole = [column for column in origin.columns if isinstance(column, int)]
+            if len(origin.columns) == len(whole) == 1:
+                self._slots[whole[0]] = Slot(origin.keys[0], whole[0], Part(index))
+                return True
+            for column in whole:
+                del self._slots[column]
+            return False
+        for position, (replaced, name) in enumerate(zip(origin.columns, origin.keys, strict=True)):
+            if isinstance(replaced, Field):
+                self._fields[replaced] = Part(index, position)
+            else:
+                self._slots[replaced] = Slot(name, replaced, Part(index, position))
+        return True
+
+    def origin_of(self, part: Part) -> Columns:
+        """For a part that has a position."""
+        origin = self.results[part.result].origin
+        assert isinstance(origin, Columns)
+        return origin
+
+    def changed_names(self) -> list[str]:
+        """Of the columns that hold results, or have a field that does."""
+        with_fields = {field.column for field in self._fields}
+        return [slot.name for slot in self.slots if slot.part or slot.origin in with_fields]
+
+    def changed_fields(self) -> dict[Field, np.dtype]:
+        return {field: self.results[part.result].dtype for field, part in self._fields.items()}
+
+    def filled(self, blocks: Sequence[Block]) -> "Filled":
+        return Filled(self, blocks, self._fields)
+
+
+class Filled:
+    """The output's columns for one block of each result."""
+
+    def __init__(
+        self, columns: OutputColumns, blocks: Sequence[Block], fields: dict[Field, Part]
+    ) -> None:
+        self._columns, self.blocks = columns, blocks
+        self._by_column: dict[int, list[Block]] = {}
+        self.batch: Batch = blocks[0].batch  # What the carried columns come from.
+        for field, part in fields.items():
+            self.batch = self.batch.with_field(field, self.block(part))
+
+    def block(self, part: Part) -> Block:
+        whole = self.blocks[part.result]
+        if part.position is None:
+            return whole
+        if part.result not in self._by_column:
+            self._by_column[part.result] = self._columns.origin_of(part).by_column(whole)
+        return self._by_column[part.result][part.position]

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Literal
 
 import numpy as np
@@ -72,10 +73,27 @@ def _first_failure(cells: pa.Array) -> int:
     return lo
 
 
+def _parse_integers(cells: pa.Array, decimal: Decimal, complain: Complaint) -> Block:
+    """Exactly, since a float64 holds only those up to 2^53."""
+    with suppress(pa.ArrowInvalid):
+        return Block(leaf_values(pc.ascii_trim_whitespace(cells).cast(pa.int64()))[0], ())
+    near = parse_numbers(cells, "numbers", decimal, complain).values
+    missing, is_large = np.isnan(near), np.abs(near) >= 2**53
+    values = np.where(missing | is_large, 0, near).astype(np.int64)
+    for at in map(int, np.flatnonzero(~missing & (values != near))):
+        cell = cells[at].as_py().strip()
+        if not (is_large[at] and _INT.fullmatch(cell) and abs(int(cell)) < 2**63):
+            raise complain(at, f"{cell[:40]!r} is not an id like those on the first lines")
+        values[at] = int(cell)
+    return Block(values, (), missing if missing.any() else None)
+
+
 def parse_numbers(
     cells: pa.Array, content: Content, decimal: Decimal, complain: Complaint
 ) -> Block:
-    """Float64 values, one a cell."""
+    """One value a cell: float64, but int64 for ids."""
+    if content == "ids":
+        return _parse_integers(cells, decimal, complain)
     cleaned = cells
     if decimal != "point":
         if decimal == "comma" and (dotted := flags(pc.match_substring(cells, "."))).any():
@@ -102,7 +120,10 @@ def parse_numbers(
             raise complain(
                 at, "the list was cut with '...' when it was printed; save array.tolist() instead"
             ) from None
-        raise complain(at, f"{cell[:40]!r} is not a number") from None
+        problem = f"{cell[:40]!r} is not a number"
+        if content == "labels" and re.fullmatch(r"\s*\d+([\s,;|]+\d+)+\s*", cell):
+            problem += "; several labels go in a list, as in [0, 1]"
+        raise complain(at, problem) from None
     return Block(values, (), missing if missing.any() else None)
 
 
@@ -128,11 +149,11 @@ def parse_lists(cells: pa.Array, depth: int, content: Content, complain: Complai
     if bracketed.all():
         bodies = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(cells, 1, -1))
     else:
-        originals = cells.to_pylist()
+        originals, may_be_bare = cells.to_pylist(), content in ("labels", "ids") and depth == 1
         for at in map(int, np.flatnonzero(~bracketed)):
             null[at] = originals[at].lower() in (*_NULLS, "nan")
             # One label may stand without brackets among lists of several.
-            if not null[at] and (content, depth, cell_kind(originals[at])) != ("labels", 1, "int"):
+            if not null[at] and not (may_be_bare and cell_kind(originals[at]) == "int"):
                 raise complain(at, f"{originals[at][:40]!r} is not a whole list")
             if null[at]:
                 originals[at] = ""

@@ -6,19 +6,20 @@ import pyarrow.compute as pc
 
 from mep_cli.formats.arrow.values import leaf_values
 from mep_cli.formats.interface import ReadPlan, TextOptions
-from mep_cli.formats.tables.table import Kind
+from mep_cli.formats.tables.table import Column, Kind
 from mep_cli.formats.text import dialect
+from mep_cli.formats.text.batch import TextBatch
 from mep_cli.formats.text.cells import flags, strings
 from mep_cli.formats.text.lines import SAMPLE_LINES, Lines, Run
 from mep_cli.formats.text.splitting import (
     SPACES,
-    Item,
     OpenQuote,
+    SplitLine,
     is_comment,
     split_items,
     whole_items,
 )
-from mep_cli.formats.text.table import TextBatch, TextTable, column_kind
+from mep_cli.formats.text.table import TextTable, column_kind
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import MAX_LINE_BYTES
 from mep_cli.rules.notes import Note
@@ -52,7 +53,7 @@ class DelimitedFile(TextTable):
                 Note(f"{self.name}: its first line was read as pandas' column names.")
             )
 
-    def _is_comment(self, item: Item) -> bool:
+    def _is_comment(self, item: SplitLine) -> bool:
         return is_comment(item.cells, self.dialect.width, self.dialect.first_is_number)
 
     def sample_items(self) -> list[list[str]]:
@@ -62,8 +63,8 @@ class DelimitedFile(TextTable):
             r.cells for r in found if len(r.cells) == self.dialect.width and not self._is_comment(r)
         ]
 
-    def is_index(self, column: int) -> bool:
-        name = self.names[column]
+    def is_index(self, column: Column) -> bool:
+        name = self.name_of(column)
         return (column == 0 and not name) or super().is_index(column)
 
     def _ends_with_delimiter(self) -> bool:
@@ -71,7 +72,8 @@ class DelimitedFile(TextTable):
         unnamed = not self.has_header or not self.names[last]
         return last > 0 and unnamed and set(self.sample(last)) == {""}
 
-    def kind(self, column: int) -> Kind:
+    def kind(self, column: Column) -> Kind:
+        assert isinstance(column, int)  # Delimited text has no structs.
         last = len(self.names) - 1
         if column == last and self._ends_with_delimiter():
             return "other"
@@ -125,7 +127,7 @@ class DelimitedFile(TextTable):
             used = quote.start
         return TextBatch(self, strings(cells), self.dialect.width, numbers), used
 
-    def arrivals(self, plan: ReadPlan) -> Iterator[TextBatch]:
+    def batches(self, plan: ReadPlan) -> Iterator[TextBatch]:
         last = len(self.names) - 1
         unread_last = last not in self.contents and self._ends_with_delimiter()
         held = Run(0, [])  # Lines of an item whose quote is still open.
@@ -146,7 +148,7 @@ class DelimitedFile(TextTable):
             held_size = sum(map(len, held.lines))
             if unread_last:
                 self._check_last_is_empty(batch)
-            yield batch
+            yield from batch.chunked(plan)
         if held.lines:
             raise MepError(
                 f"{self.name}: a quote on line {held.first} never closes. The file may be cut "

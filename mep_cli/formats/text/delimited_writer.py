@@ -7,12 +7,15 @@ import pyarrow.compute as pc
 from mep_cli.formats.arrow.values import from_numpy
 from mep_cli.formats.blocks import Axis, Block
 from mep_cli.formats.interface import Layout, Sink
+from mep_cli.formats.tables.output_columns import Filled, Slot
+from mep_cli.formats.text.batch import TextBatch
 from mep_cli.formats.text.cells import flags, strings
 from mep_cli.formats.text.delimited import DelimitedFile
+from mep_cli.formats.text.printing import glue, join_runs, list_cells, put, value_cells
 from mep_cli.formats.text.splitting import (
     SPACES,
 )
-from mep_cli.formats.text.writer import TextWriter, digits, glue, join_runs, list_cells, put
+from mep_cli.formats.text.writer import TextWriter
 from mep_cli.rules.errors import MepError
 
 
@@ -46,27 +49,52 @@ class _DelimitedWriter(TextWriter):
 
     def _start(self, block: Block | None) -> None:
         self._started = True
-        alone = len(self.slots) == 1 and self.layout.added_name is None
+        is_added = not all(result.replaces for result in self.layout.results)
+        alone = len(self.slots) == 1 and not is_added and self.slots[0].part is not None
         if alone and block and len(block.axes) == 1 and block.axes[0].null is None:
             self._bare_width = block.axes[0].width if (block.axes[0].width or 0) > 1 else None
-        named = alone or self.layout.added_name or self.table is None or self.table.has_header
+        named = (
+            (alone and self.layout.main.item_shape)
+            or is_added
+            or self.table is None
+            or self.table.has_header
+        )
         if named and not self._bare_width and (block or self.table):
             names = self._quoted(strings([slot.name for slot in self.slots])).to_pylist()
             mark = "# " if self._dialect and self._dialect.header_is_comment else ""
             self.sink.write(self.encoded(f"{mark}{self.delimiter.join(names)}\n".encode()))
 
-    def _numbers(self, block: Block) -> pa.Array:
-        cells = digits(block, "nan" if self.delimiter == SPACES else "", as_json=False)
+    def _values(self, block: Block) -> pa.Array:
+        """A cell for each value. An empty cell would be lost among spaces, or alone on a line."""
+        can_be_empty = self.delimiter != SPACES and (len(self.slots) > 1 or bool(block.axes))
+        cells = value_cells(block, "" if can_be_empty else "nan", as_json=False)
+        if block.values.dtype.kind in "OUS":
+            return self._quoted(cells)
         return pc.replace_substring(cells, ".", ",") if self._decimal_comma else cells
 
-    def _carried(self, block: Block, column: int, name: str) -> pa.Array:
-        if self._dialect:
-            return block.batch.text(column)
-        return strings(
-            [cell or "" for cell in self.cells_of(block.batch.carried(column), name, False)]
-        )
+    def _cells(self, filled: Filled, slot: Slot) -> pa.Array:
+        if slot.part:
+            block = filled.block(slot.part)
+            return self._quoted(list_cells(block)) if block.axes else self._values(block)
+        assert slot.origin is not None
+        if self._dialect and isinstance(filled.batch, TextBatch):
+            return self._quoted(filled.batch.text(slot.origin))
+        cells = self.cells_of(filled.batch.carried(slot.origin), slot.name, as_json=False)
+        return self._quoted(strings([cell or "" for cell in cells]))
 
-    def lines(self, block: Block) -> pa.Array:
+    def _class_places(self) -> list[int]:
+        """If the targets go back to one column for each class, the index of each one's slot."""
+        origin = self.layout.main.origin
+        places = {
+            slot.part.position: index
+            for index, slot in enumerate(self.slots)
+            if slot.part and slot.part.result == 0 and slot.part.position is not None
+        }
+        is_wide = not origin.is_joined and 1 < len(origin.keys) == len(places)
+        return [places[position] for position in sorted(places)] if is_wide else []
+
+    def lines(self, filled: Filled) -> pa.Array:
+        block = filled.blocks[0]
         if not self._started:
             self._start(block)
         if self._bare_width:
@@ -75,30 +103,18 @@ class _DelimitedWriter(TextWriter):
                     f"{self.sink.name}: the rows differ in length, so they cannot be columns. "
                     "Write JSON Lines, or lists in cells with -o FILE:target."
                 )
-            return join_runs(self._numbers(block), block.axes[0], self.delimiter)
+            return join_runs(self._values(block), block.axes[0], self.delimiter)
 
         # All cells go in one pool, and one index puts them in order: a call for each column would
         # be slow on a wide table.
-        count, pool = block.length, []
+        count, classes = block.length, self._class_places()
+        pool = [self._values(block)] if classes else []
         order = np.empty((count, len(self.slots)), np.int64)
-        classes = [
-            (i, slot.position) for i, slot in enumerate(self.slots) if slot.position is not None
-        ]
-        if classes:
-            pool.append(self._numbers(block))
-            places, positions = np.array(classes).T
-            order[:, places] = np.arange(count)[:, None] * len(classes) + positions
         start = count * len(classes)
-        for i, slot in enumerate(self.slots):
-            if slot.position is None:
-                carried = slot.carried and slot.origin is not None
-                cells = (
-                    self._carried(block, slot.origin or 0, slot.name)
-                    if carried
-                    else list_cells(block)
-                )
-                pool.append(self._quoted(cells))
-                order[:, i], start = np.arange(start, start + count), start + count
+        order[:, classes] = np.arange(start).reshape(count, len(classes))
+        for index in sorted(set(range(len(self.slots))) - set(classes)):
+            pool.append(self._cells(filled, self.slots[index]))
+            order[:, index], start = np.arange(start, start + count), start + count
         cells = pa.concat_arrays(pool).take(from_numpy(order.reshape(-1)))
         return join_runs(cells, Axis(count, len(self.slots)), self.delimiter)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from mep_cli.formats.interface import TextOptions
 from mep_cli.formats.text.cells import Decimal, cell_kind
-from mep_cli.formats.text.splitting import SPACES, Item, is_comment, whole_items
+from mep_cli.formats.text.splitting import SPACES, SplitLine, is_comment, whole_items
 from mep_cli.formats.text.table import column_kind
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_classes
@@ -38,7 +38,7 @@ def _ends(width: int) -> list[int]:
     return sorted({*range(min(width, _CELLS)), *range(max(0, width - _CELLS), width)})
 
 
-def _has_values(item: Item) -> bool:
+def _has_values(item: SplitLine) -> bool:
     cells = item.cells
     return any(cell_kind(cells[i]) in _VALUES for i in _ends(len(cells)))
 

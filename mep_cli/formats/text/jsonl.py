@@ -2,22 +2,22 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
+import numpy as np
 import pyarrow as pa
 
 from mep_cli.formats.arrow.types import (
     leaf_of,
 )
 from mep_cli.formats.interface import Carry, ReadPlan
-from mep_cli.formats.tables.table import Kind
+from mep_cli.formats.tables.table import Column, Field, Kind
+from mep_cli.formats.text import json_text
+from mep_cli.formats.text.batch import TextBatch
 from mep_cli.formats.text.cells import cell_kind, list_depth, strings
 from mep_cli.formats.text.lines import SAMPLE_LINES, Lines
-from mep_cli.formats.text.table import TextBatch, TextTable
+from mep_cli.formats.text.table import TextTable
 from mep_cli.rules.errors import MepError
-
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)  # Only the extent of a value is needed.
-_SIGN = re.compile(r"\s*(\S)\s*")
 
 
 def recognises(lines: Lines) -> bool:
@@ -39,42 +39,12 @@ def recognises(lines: Lines) -> bool:
     return first.startswith("{") or ((is_list or one_or_several) and not is_quoted)
 
 
-def _members(line: str) -> dict[str, str]:
-    """The text of each member of an object, as it was written. Raises ValueError if it is none."""
-
-    def after(at: int, signs: str) -> tuple[str, int]:
-        match = _SIGN.match(line, at)
-        if not match or match[1] not in signs:
-            raise ValueError(f"expected {' or '.join(signs)} at character {at + 1}")
-        return match[1], match.end()
-
-    members: dict[str, str] = {}
-    sign, at = after(0, "{")
-    if line[at : at + 1] == "}":
-        sign, at = after(at, "}")
-    while sign != "}":
-        after(at, '"')
-        key, at = _DECODER.raw_decode(line, at)
-        _, start = after(at, ":")
-        at = _DECODER.raw_decode(line, start)[1]
-        if key in members:
-            raise ValueError(f"the key {key!r} is repeated")
-        members[key] = line[start:at]
-        sign, at = after(at, ",}")
-    if at < len(line):
-        raise ValueError("something follows the object")
-    return members
-
-
-def key_text(name: str) -> str:
-    return f"{json.dumps(name, ensure_ascii=False)}: "
-
-
 class JsonLinesFile(TextTable):
     """A cell is a member's JSON text, or empty if it is absent. One more cell at the end of each
     item holds the members whose keys the sample did not show."""
 
     format = "jsonl"
+    is_json = True
 
     def __init__(self, lines: Lines) -> None:
         super().__init__(lines)
@@ -91,7 +61,7 @@ class JsonLinesFile(TextTable):
 
     def _parse(self, number: int, line: str) -> dict[str, str]:
         try:
-            return _members(line)
+            return json_text.members(line)
         except (ValueError, RecursionError) as error:
             raise MepError(
                 f"{self.name}: line {number} is not a whole JSON object "
@@ -99,24 +69,40 @@ class JsonLinesFile(TextTable):
                 "Write one object a line."
             ) from None
 
+    def _has_class_columns(self) -> bool:
+        scores = [c for c, content in self.contents.items() if content == "scores"]
+        return sum(isinstance(c, int) and not self.depths.get(c) for c in scores) > 1
+
     def _cells(self, number: int, line: str, carry: Carry = "nothing") -> list[str]:
         if not self.has_header:
             return [line.strip(), ""]
         members = self._parse(number, line)
         cells = [members.pop(name, "") for name in self.names]
-        is_wide = bool(members) and list(self.contents.values()).count("scores") > 1
+        is_wide = bool(members) and self._has_class_columns()
         may_be_a_class = is_wide and "float" in map(cell_kind, members.values())
         if may_be_a_class or (members and carry == "columns"):
             raise MepError(
                 f"{self.name}: line {number} has a key, {next(iter(members))!r}, that the first "
                 "lines lack, so it has no column. Give line 1 that key too."
             )
-        return [*cells, ", ".join(key_text(key) + value for key, value in members.items())]
+        return [
+            *cells,
+            ", ".join(json_text.key_text(key) + value for key, value in members.items()),
+        ]
 
     def sample_items(self) -> list[list[str]]:
         return [self._cells(number, line) for number, line in self._sample_lines()]
 
-    def kind(self, column: int) -> Kind:
+    def fields(self) -> list[Field]:
+        found: dict[Field, None] = {}
+        for column in range(len(self.names) if self.has_header else 0):
+            for cell in self.sample(column):
+                if "{" in cell:
+                    paths = json_text.paths_in(json.loads(cell))
+                    found |= {Field(column, path): None for path in paths}
+        return list(found)
+
+    def kind(self, column: Column) -> Kind:
         if not self.has_header and self._depth(column):
             return "list"
         return super().kind(column)
@@ -124,10 +110,10 @@ class JsonLinesFile(TextTable):
     def value_of(self, cell: str) -> str:
         return json.loads(cell) if cell.startswith('"') and self.has_header else cell
 
-    def carried_field(self, column: int) -> pa.Field:
+    def carried_field(self, column: int, changed: Mapping[Field, np.dtype]) -> pa.Field:
         """Typed by the sample. Objects, and members of mixed types, stay JSON text."""
-        if self.contents.get(column, "groups") != "groups":
-            return super().carried_field(column)
+        if self.is_parsed(column):
+            return super().carried_field(column, changed)
         try:
             kind = pa.array([json.loads(cell or "null") for cell in self.sample(column)]).type
         except (ValueError, OverflowError, pa.ArrowException):
@@ -136,23 +122,24 @@ class JsonLinesFile(TextTable):
         plain = not (pa.types.is_null(leaf) or pa.types.is_struct(leaf))
         return pa.field(self.names[column], kind if plain else pa.string())
 
-    def convert(self, batch: TextBatch, column: int, kind: pa.DataType) -> pa.Array:
-        cells = [None if cell in ("", "null") else cell for cell in batch.text(column).to_pylist()]
+    def convert(self, cells: pa.Array, column: int, first_line: int) -> pa.Array:
+        kind = self.carried_type(column)
+        cells = [None if cell in ("", "null") else cell for cell in cells.to_pylist()]
         try:
             if kind == pa.string():
                 return pa.array([cell and self.value_of(cell) for cell in cells], kind)
             return pa.array([json.loads(cell or "null") for cell in cells]).cast(kind)
         except (ValueError, OverflowError, pa.ArrowException):
             raise MepError(
-                f"{self.name}: from line {batch.line_numbers[0]} on, {self.names[column]!r} is not "
+                f"{self.name}: from line {first_line} on, {self.names[column]!r} is not "
                 f"always {kind}, as on the first lines. Write JSON Lines, or give it one type."
             ) from None
 
-    def arrivals(self, plan: ReadPlan) -> Iterator[TextBatch]:
+    def batches(self, plan: ReadPlan) -> Iterator[TextBatch]:
         carry = plan.carry(self)
         for run in self.lines.runs(0):
             filled = [pair for pair in enumerate(run.lines, run.first) if pair[1].strip()]
             cells = [cell for number, line in filled for cell in self._cells(number, line, carry)]
-            yield TextBatch(
+            yield from TextBatch(
                 self, strings(cells), len(self.names) + 1, [number for number, _ in filled]
-            )
+            ).chunked(plan)

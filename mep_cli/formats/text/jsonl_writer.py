@@ -1,16 +1,19 @@
 """Writes JSON Lines."""
 
-import numpy as np
+from typing import TypeGuard
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mep_cli.formats.arrow.values import from_numpy, leaf_values
-from mep_cli.formats.blocks import Block
+from mep_cli.formats.arrow.values import leaf_values
 from mep_cli.formats.interface import Layout, Sink
-from mep_cli.formats.tables.output_columns import Slot
+from mep_cli.formats.tables.output_columns import Filled, Slot
+from mep_cli.formats.tables.table import Batch
+from mep_cli.formats.text.batch import TextBatch
 from mep_cli.formats.text.cells import strings
-from mep_cli.formats.text.jsonl import JsonLinesFile, key_text
-from mep_cli.formats.text.writer import TextWriter, digits, glue, list_cells, put
+from mep_cli.formats.text.json_text import key_text
+from mep_cli.formats.text.printing import glue, list_cells, put
+from mep_cli.formats.text.writer import TextWriter
 
 
 class JsonLinesWriter(TextWriter):
@@ -18,32 +21,32 @@ class JsonLinesWriter(TextWriter):
 
     def __init__(self, sink: Sink, layout: Layout) -> None:
         super().__init__(sink, layout)
-        named = layout.added_name or (self.table and self.table.has_header)
-        self._bare = not named and not any(slot.carried for slot in self.slots)
+        is_named = not layout.main.replaces or (self.table and self.table.has_header)
+        self._bare = not is_named and len(layout.results) == 1 and all(s.part for s in self.slots)
 
-    def _carried(self, block: Block, slot: Slot) -> pa.Array:
+    def _cells(self, filled: Filled, slot: Slot) -> pa.Array:
         """Empty where the member is absent."""
-        if isinstance(self.table, JsonLinesFile):
-            return block.batch.text(slot.origin)
-        cells = self.cells_of(block.batch.carried(slot.origin), slot.name, as_json=True)
+        if slot.part:
+            return list_cells(filled.block(slot.part))
+        assert slot.origin is not None
+        if self._is_from_json(filled.batch):
+            return filled.batch.text(slot.origin)
+        cells = self.cells_of(filled.batch.carried(slot.origin), slot.name, as_json=True)
         return strings([cell or "null" for cell in cells])
 
-    def lines(self, block: Block) -> pa.Array:
+    @staticmethod
+    def _is_from_json(batch: Batch) -> TypeGuard[TextBatch]:
+        return isinstance(batch, TextBatch) and batch.table.is_json
+
+    def lines(self, filled: Filled) -> pa.Array:
         if self._bare:
-            return list_cells(block)
-        members, numbers = [], None
+            return list_cells(filled.blocks[0])
+        members = []
         for slot in self.slots:
-            if slot.carried:
-                cells = self._carried(block, slot)
-            elif slot.position is None:
-                cells = list_cells(block)
-            else:
-                numbers = digits(block, "null", as_json=True) if numbers is None else numbers
-                stride = len(numbers) // block.length
-                cells = numbers.take(from_numpy(np.arange(slot.position, len(numbers), stride)))
+            cells = self._cells(filled, slot)
             members.append(_unless_empty(cells, glue(key_text(slot.name), cells)))
-        if isinstance(self.table, JsonLinesFile):
-            late = block.batch.text(len(self.table.names))
+        if self._is_from_json(filled.batch):
+            late = filled.batch.text(len(filled.batch.table.names))
             members.append(_unless_empty(late, late))
         return glue("{", glue(*members, between=", "), "}")
 

@@ -14,7 +14,9 @@ _QUOTED = re.compile(r'"[^"]*"')
 
 
 @dataclass(frozen=True)
-class Item:
+class SplitLine:
+    """An item, a header or a comment. With a quoted line break, it takes several lines."""
+
     start: int  # The range of the given lines that it came from.
     stop: int
     cells: list[str]
@@ -37,7 +39,7 @@ def is_comment(cells: list[str], width: int, first_is_number: bool) -> bool:
     return (spaced and first_is_number) or (cells[0].startswith("#") and len(cells) != width)
 
 
-def split_items(lines: Iterable[str], delimiter: str) -> Iterator[Item]:
+def split_items(lines: Iterable[str], delimiter: str) -> Iterator[SplitLine]:
     """The items that are not blank. A quoted cell may span lines."""
     csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
     numbered = enumerate(lines)
@@ -52,7 +54,7 @@ def split_items(lines: Iterable[str], delimiter: str) -> Iterator[Item]:
         if not line.strip(" \r\n" if delimiter == "\t" else None):
             continue
         if '"' not in line or (line.startswith("# ") and line.count('"') % 2):
-            yield Item(start, start + 1, _split(line, delimiter))
+            yield SplitLine(start, start + 1, _split(line, delimiter))
         else:
             # A space between a delimiter and a quote counts only outside other quotes.
             spaced = delimiter == SPACES or f'{delimiter} "' in _QUOTED.sub('"', line)
@@ -64,12 +66,12 @@ def split_items(lines: Iterable[str], delimiter: str) -> Iterator[Item]:
                 if reader.line_num > 1:
                     raise OpenQuote(start) from None
                 cells = _split(line, delimiter)
-            yield Item(start, start + reader.line_num, cells)
+            yield SplitLine(start, start + reader.line_num, cells)
 
 
-def whole_items(lines: Iterable[str], delimiter: str, limit: int) -> list[Item]:
+def whole_items(lines: Iterable[str], delimiter: str, limit: int) -> list[SplitLine]:
     """The first items, up to any whose quote is still open."""
-    found: list[Item] = []
+    found: list[SplitLine] = []
     with suppress(OpenQuote):
         for item in islice(split_items(lines, delimiter), limit):
             found.append(item)

@@ -3,8 +3,7 @@
 import re
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,23 +11,29 @@ import pyarrow as pa
 from mep_cli.formats.arrow.types import (
     nested_type,
 )
-from mep_cli.formats.arrow.values import from_block, from_numpy
-from mep_cli.formats.blocks import Block
 from mep_cli.formats.contents import Content
-from mep_cli.formats.interface import ReadPlan
-from mep_cli.formats.tables.table import Batch, Kind, Table
-from mep_cli.formats.text.cells import Decimal, cell_kind, list_depth, parse_lists, parse_numbers
+from mep_cli.formats.tables.naming import NamedTable
+from mep_cli.formats.tables.table import Column, Field, Kind
+from mep_cli.formats.text import json_text, words
+from mep_cli.formats.text.cells import (
+    Decimal,
+    cell_kind,
+    list_depth,
+)
 from mep_cli.formats.text.lines import SAMPLE_LINES, Lines
 from mep_cli.rules.dtypes import FLOAT64
-from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_axes
 from mep_cli.rules.marks import Shape
 
-_WHOLE = re.compile(r"\s*([-+]?(?:0|[1-9][0-9]{0,100}))(\.0*)?\s*")
-_SCIENTIFIC = re.compile(r"\s*[-+]?[0-9]\.[0-9]+e[-+][0-9]+\s*")
 # Numbers as accountants write them. They are refused by name rather than carried as words.
 _ODD_NUMBER = re.compile(r"\s*(\([0-9.,]+\)|[0-9]+[.,][0-9]+ ?[-%])\s*")
-_LEAVES = {"scores": pa.float64(), "mask": pa.bool_(), "labels": pa.int64()}
+_LEAVES = {
+    "scores": pa.float64(),
+    "numbers": pa.float64(),
+    "mask": pa.bool_(),
+    "labels": pa.int64(),
+    "ids": pa.int64(),
+}
 
 
 def column_kind(cells: Iterable[str]) -> Kind | None:
@@ -47,13 +52,15 @@ def column_kind(cells: Iterable[str]) -> Kind | None:
     return next((kind for kind in broadest_first if kinds[kind]), "bool")
 
 
-class TextTable(Table):
+class TextTable(NamedTable):
+    is_json = False
     decimal: Decimal = "point"
 
     def __init__(self, lines: Lines) -> None:
         super().__init__(lines.reader)
         self.lines, self.notes = lines, lines.notes
-        self.depths: dict[int, int] = {}  # Of the list columns that are read.
+        self.depths: dict[Column, int] = {}  # Of the list columns that are read.
+        self.wordy: set[Column] = set()  # The columns that are read as strings.
         self._sample: list[list[str]] = []
         self._sampled_lines = -1
         self._types: dict[int, pa.DataType] = {}
@@ -62,24 +69,22 @@ class TextTable(Table):
     def sample_items(self) -> list[list[str]]:
         """The cells of the items in `lines.sample`."""
 
-    @abstractmethod
-    def arrivals(self, plan: ReadPlan) -> Iterator["TextBatch"]:
-        """The items, as they arrive."""
-
     def value_of(self, cell: str) -> str:
         """The text that a cell stands for."""
         return cell
 
-    def sample(self, column: int) -> Iterator[str]:
+    def sample(self, column: Column) -> Iterator[str]:
         if self._sampled_lines < len(self.lines.sample):
             self._sample = self.sample_items()[:SAMPLE_LINES]
             self._sampled_lines = len(self.lines.sample)
+        if isinstance(column, Field):
+            return (json_text.pick(item[column.column], column.path) for item in self._sample)
         return (item[column] for item in self._sample)
 
-    def is_index(self, column: int) -> bool:
-        return bool(re.fullmatch(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__", self.names[column]))
+    def is_index(self, column: Column) -> bool:
+        return bool(re.fullmatch(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__", self.name_of(column)))
 
-    def kind(self, column: int) -> Kind:
+    def kind(self, column: Column) -> Kind:
         if self.is_index(column):
             return "index"
         # Only integers leave doubt, so only they make a slow pipe wait for more lines.
@@ -88,7 +93,7 @@ class TextTable(Table):
                 break
         return kind or "float"
 
-    def _depth(self, column: int) -> int:
+    def _depth(self, column: Column) -> int:
         while True:
             lists = [cell for cell in self.sample(column) if cell.lstrip().startswith("[")]
             telling = next((cell for cell in lists if cell.strip("[], \t")), None)
@@ -96,91 +101,60 @@ class TextTable(Table):
             if not (unknown and self.lines.extend_sample()):
                 return max(map(list_depth, [telling] if telling else lists), default=0)
 
-    def is_scalar(self, column: int) -> bool:
+    def is_scalar(self, column: Column) -> bool:
         return not next(self.sample(column), "").lstrip().startswith("[")
 
-    def describe(self, columns: Sequence[int], content: Content) -> tuple[np.dtype, Shape]:
-        dtype = np.dtype(object) if content == "groups" else FLOAT64
+    def _sampled_words(self, columns: Sequence[Column]) -> list[object]:
+        while not (
+            found := [c for column in columns for c in self.sample(column) if c.strip("[] ")]
+        ):
+            if not self.lines.extend_sample():
+                break
+        return [words.value_in(cell, self.is_json) for cell in found]
+
+    def _is_wordy(self, columns: Sequence[Column], content: Content) -> bool:
+        if content == "ids":
+            return not words.is_integers(self._sampled_words(columns))
+        return content == "keys" or (
+            content == "labels" and column_kind(self.sample(columns[0])) == "text"
+        )
+
+    def describe(self, columns: Sequence[Column], content: Content) -> tuple[np.dtype, Shape]:
+        dtype = np.dtype({"groups": object, "ids": np.int64}.get(content, FLOAT64))
+        if is_wordy := self._is_wordy(columns, content):
+            dtype = np.dtype(object)
+            if content != "keys":
+                self.wordy.update(columns)
         if len(columns) > 1:
             return dtype, (len(columns),)
-        depth = self._depth(columns[0])
-        if not self._sample and len(self.names) > 1 and content in ("scores", "mask"):
+        if content == "keys":
+            return dtype, ()
+        if is_wordy:
+            depth = max(map(words.depth_of, self._sampled_words(columns)), default=0)
+        else:
+            depth = self._depth(columns[0])
+        if not self._sample and len(self.names) > 1 and content in ("scores", "mask", "ids"):
             depth = 1
         check_axes(1 + depth, self.name)
         self.depths[columns[0]] = depth
         return dtype, (None,) * depth
 
-    def carried_field(self, column: int) -> pa.Field:
+    def is_parsed(self, column: int) -> bool:
+        """Whether an array reads the column in a way that gives it a type."""
+        return self.contents.get(column) in _LEAVES
+
+    def carried_field(self, column: int, changed: Mapping[Field, np.dtype]) -> pa.Field:
         """Columns that were read as numbers are numbers. Other text stays as it was."""
-        leaf = _LEAVES.get(self.contents.get(column, ""))
-        inner = (None,) * self.depths.get(column, 0)
-        return pa.field(self.names[column], nested_type(inner, leaf) if leaf else pa.string())
+        if not self.is_parsed(column):
+            return pa.field(self.names[column], pa.string())
+        leaf = pa.string() if column in self.wordy else _LEAVES[self.contents[column]]
+        return pa.field(self.names[column], nested_type((None,) * self.depths.get(column, 0), leaf))
 
     def carried_type(self, column: int) -> pa.DataType:
         if column not in self._types:
-            self._types[column] = self.carried_field(column).type
+            self._types[column] = self.carried_field(column, {}).type
         return self._types[column]
 
-    def convert(self, batch: "TextBatch", column: int, kind: pa.DataType) -> pa.Array:
-        """A column that no array reads, as `kind`."""
-        return batch.text(column).cast(kind)
-
-    def batches(self, plan: ReadPlan) -> Iterator[Batch]:
-        for part in self.arrivals(plan):
-            count, width = len(part.line_numbers), part.width
-            for start in range(0, count, step := plan.chunk_rows or max(1, count)):
-                cells = part.cells[start * width : (start + step) * width]
-                yield replace(
-                    part, cells=cells, line_numbers=part.line_numbers[start : start + step]
-                )
-
-
-@dataclass(frozen=True)
-class TextBatch:
-    table: TextTable
-    cells: pa.Array  # Item by item.
-    width: int
-    line_numbers: Sequence[int]
-
-    def text(self, *columns: int) -> pa.Array:
-        """The cells of the columns as they were, item by item."""
-        if columns == tuple(range(self.width)):
-            return self.cells
-        starts = np.arange(len(self.line_numbers))[:, None] * self.width
-        return self.cells.take(from_numpy((starts + np.array(columns)).reshape(-1)))
-
-    def complaint(self, item: int, column: int, problem: str) -> MepError:
-        table = self.table
-        place = f", column {table.names[column]!r}" if self.width > 1 else ""
-        return MepError(
-            f"{table.name}: line {self.line_numbers[item]}{place}: {problem}. Mend or remove it."
-        )
-
-    def _id(self, cell: str) -> int | float | str | None:
-        if whole := _WHOLE.fullmatch(cell):
-            return int(whole[1])
-        if _SCIENTIFIC.fullmatch(cell):  # As np.savetxt writes integers.
-            return float(cell)
-        return None if cell_kind(cell) == "empty" else self.table.value_of(cell)
-
-    def block(self, columns: Sequence[int], content: Content) -> Block:
-        def complain(at: int, problem: str) -> MepError:
-            return self.complaint(at // len(columns), columns[at % len(columns)], problem)
-
-        cells = self.text(*columns)
-        if content == "groups":  # As text, since ids need not be numbers, or fit in a float.
-            ids = [self._id(cell) for cell in cells.to_pylist()]
-            return Block(np.array(ids, object), ())
-        if depth := self.table.depths.get(columns[0], 0):
-            return parse_lists(cells, depth, content, complain)
-        block = parse_numbers(cells, content, self.table.decimal, complain)
-        if len(columns) == 1:
-            return block
-        shape = (len(self.line_numbers), len(columns))
-        return replace(Block.dense(block.values, shape), missing=block.missing)
-
-    def carried(self, column: int) -> pa.Array:
-        content, kind = self.table.contents.get(column), self.table.carried_type(column)
-        if content in _LEAVES:
-            return from_block(self.block([column], content), kind)
-        return self.table.convert(self, column, kind)
+    def convert(self, cells: pa.Array, column: int, first_line: int) -> pa.Array:
+        """The cells of a column that no array reads, as its carried type."""
+        return cells.cast(self.carried_type(column))

@@ -78,7 +78,7 @@ class DatasetSummary:
                 continue
             self.total.counts += result.counts
             self.total.notes += [
-                replace(note, text=note.text.replace(result.input, self.total.input))
+                replace(note, text=note.text.replace(f"{result.input}: ", f"{self.total.input}: "))
                 for note in result.notes
             ]
             if result.kernel is None:

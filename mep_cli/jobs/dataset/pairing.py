@@ -70,4 +70,9 @@ def list_shards(sources: Sources) -> list[Shard]:
         files = {d: os.path.join(roots[d], found[index]) for d, found in listed.items()}
         return sources.moved(lambda path: files.get(path, path))
 
-    return [Shard(name, sources_of(index)) for index, name in enumerate(names)]
+    each = [sources_of(index) for index in range(len(names))]
+    next_keys = [*(later.sides.get("by") for later in each[1:]), None]
+    return [
+        Shard(name, replace(own, next_keys=keys))
+        for name, own, keys in zip(names, each, next_keys, strict=True)
+    ]

@@ -6,6 +6,8 @@ Version 1, under the output folder:
     _mep/v1/SHARD.record/DIGEST-MEETS-MOVED-SKIPPED-INVALID  it was finished, with these row counts
     _mep/v1/listed-DIGEST                                   all folders of one listing exist
 
+If any rows were truncated, their count follows the other four.
+
 Every file is empty. Creating one is atomic, so processes need no lock, and polars would refuse a
 folder that held any other file beside its Parquet. DIGEST covers the options and the identity of
 the inputs and of the output, so a file that is stale or half-done simply never matches.
@@ -20,7 +22,7 @@ from contextlib import suppress
 from mep_cli.jobs.destination import Destination
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.jobs.solving.operation import Operation
-from mep_cli.rules.rows import Status
+from mep_cli.jobs.solving.results import TRUNCATED
 from mep_cli.storage import folders, paths
 from mep_cli.storage.paths import Identity
 
@@ -38,7 +40,7 @@ def recipe(sources: Sources, operation: Operation, destination: Destination) -> 
         file = paths.identity(source.path)
         # The change time moves even if a file is rewritten with its old size and date.
         inputs[name] = [source.name, file.size, file.modified, file.inode, file.changed]
-    options = {
+    options: dict[str, object] = {
         "margin": operation.margin,
         "norm": operation.norm,
         "levels": operation.levels,
@@ -47,6 +49,16 @@ def recipe(sources: Sources, operation: Operation, destination: Destination) -> 
         "device": operation.device,
         "kernel": operation.kernel,
     }
+    # These count only if they were given, so that folders from before they existed still resume.
+    marking, movement = sources.marking, operation.movement
+    later = {
+        "positive_columns": marking.positive_columns,
+        "top": marking.top,
+        "shift": marking.shift,
+        "move": None if movement.move == "both" else movement.move,
+        "bounds": [movement.low, movement.high] if movement.has_bounds else None,
+    }
+    options |= {name: value for name, value in later.items() if value is not None}
     return _digest(inputs, sources.header, options, [destination.added_name, destination.format])
 
 
@@ -81,11 +93,12 @@ class Record:
             wanted = _finished_digest(recipe, paths.identity(os.path.join(self.folder, shard)))
             for name in folders.names_in(self.path_of(shard)):
                 found, *counts = name.split("-")
-                if found == wanted and len(counts) == len(Status):
-                    return [int(count) for count in counts]
+                if found == wanted and len(counts) in (TRUNCATED, TRUNCATED + 1):
+                    return [int(count) for count in [*counts, "0"][: TRUNCATED + 1]]
         return None
 
     def finish(self, shard: str, recipe: str, written: Identity, counts: Sequence[int]) -> None:
         """`written` is the file as we wrote it, so one that replaces it will not match."""
+        counts = counts if counts[TRUNCATED] else counts[:TRUNCATED]
         name = "-".join([_finished_digest(recipe, written), *map(str, counts)])
         folders.leave_only(self.path_of(shard), name)

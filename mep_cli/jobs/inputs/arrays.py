@@ -5,27 +5,44 @@ import math
 import numpy as np
 
 from mep_cli.formats.interface import CHUNK_BYTES, Array, File
-from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
+from mep_cli.jobs.inputs import advice
+from mep_cli.jobs.inputs.marking import not_one_way
+from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS, Extent
+from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.rules import marks
 from mep_cli.rules.dtypes import target_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_classes
 from mep_cli.rules.marks import Terms, show_shape
-from mep_cli.rules.notes import Note
-from mep_cli.rules.spelling import Spelling
+from mep_cli.rules.notes import Note, warning
 
 
 class Arrays:
-    def __init__(self, first: Array, sides: dict[str, Array], spelling: Spelling) -> None:
-        self.first, self.sides, self.spelling = first, sides, spelling
-        self.dtype: np.dtype = target_dtype(first.dtype, first.name)
+    def __init__(self, first: Array, sides: dict[str, Array], sources: Sources) -> None:
+        self.first, self.sides, self.sources = first, sides, sources
+        self.spelling, self.marking = sources.spelling, sources.marking
+        self.is_long = "by" in sides  # Whether each item is one entry.
         self.shape = first.shape  # As stored, whatever is flattened later.
+        self.extents: dict[str, Extent] = {name: SIDE_INPUTS[name].extent for name in sides}
         self.common: set[str] = set()  # The masks that are one row for all.
+        self.notes_of_job: list[Note] = []
+        if len(first.shape) == 1 and first.file.is_table and not self.is_long:
+            raise advice.on_single_numbers(first, sides, sources)
+        if not self.marking.ways(sides):
+            raise not_one_way(self.spelling)
+        self.dtype: np.dtype = target_dtype(first.dtype, first.name)
         self._check_first()
-        self._give_one_row_an_axis()
-        for name in sides:
-            self._check_shape(name)
+        if not self.is_long:  # Those inputs are checked as they are read.
+            self._give_one_row_an_axis()
+            for name in sides:
+                self._check_shape(name)
         self._check_first_line()
+
+    @property
+    def classes(self) -> Array:
+        """The array whose columns have the names of the classes."""
+        has_names = len(self.first.keys) > 1
+        return self.first if has_names else self.sides.get("scores", self.first)
 
     def terms(self, name: str) -> Terms:
         return Terms(self.sides[name].name, self.spelling)
@@ -33,7 +50,7 @@ class Arrays:
     @property
     def rows(self) -> int | None:
         leading = self.shape[:-1]
-        return None if None in leading else math.prod(size or 0 for size in leading)
+        return None if None in leading or self.is_long else math.prod(size or 0 for size in leading)
 
     @property
     def files(self) -> list[File]:
@@ -41,7 +58,7 @@ class Arrays:
 
     @property
     def notes(self) -> list[Note]:
-        return [note for file in self.files for note in file.notes]
+        return [note for file in self.files for note in file.notes] + self.notes_of_job
 
     @property
     def is_on_disk(self) -> bool:
@@ -56,6 +73,10 @@ class Arrays:
         name, shape = self.first.name, self.first.shape
         if not shape:
             raise MepError(f"{name}: is a single number. Scores need an axis of classes.")
+        if self.is_long:
+            return
+        if self.marking.shift is not None and len(shape) == 1:
+            raise MepError(f"{name}: is one row, so it has no positions to shift labels along.")
         check_classes(shape[-1] or 0, name)
         if shape[-1] == 0 and 0 not in shape[:-1]:
             raise MepError(f"{name}: its rows are empty. Rows run along the last axis.")
@@ -65,34 +86,77 @@ class Arrays:
         is_flat = len(self.shape) == 1
         if is_flat:
             self.first = self.first.flattened(0) or self.first
+        may_be_one_row = self.shape[:-1] in ((1,), (None,))
         for name, array in self.sides.items():
-            content, rank = SIDE_INPUTS[name].content, len(array.shape)
+            side, rank = SIDE_INPUTS[name], len(array.shape)
             if is_flat:
-                lacks_the_axis = rank <= 1 and content != "groups"
+                lacks_the_axis = rank <= 1 and side.content != "groups"
             else:
-                may_be_one_row = self.shape[:-1] in ((1,), (None,))
-                lacks_the_axis = may_be_one_row and (content, rank) in (
-                    ("scores", 1),
-                    ("labels", 0),
-                )
+                rank_of_one_row = 1 if side.extent in ("entry", "pair") else 0
+                is_plain = side.content not in ("mask", "groups")
+                lacks_the_axis = may_be_one_row and is_plain and rank == rank_of_one_row
             if lacks_the_axis:
                 self.sides[name] = array.flattened(0) or array
+
+    def _check_mask_shape(self, name: str) -> None:
+        array, shape = self.sides[name], self.first.shape
+        may_be_common = not array.file.is_table
+        if name in self.sources.common and set(array.shape[:-1]) - {1}:
+            raise MepError(
+                f"{array.name}: one mask for all shards must be one row. "
+                "Otherwise give a folder with a file for each shard."
+            )
+        may_skip_rows = name == "where" and name not in self.sources.common
+        if may_skip_rows and marks.is_one_value_a_row(array.shape, shape, may_be_common):
+            self.extents[name] = "row"
+        elif marks.is_one_row_for_all(array.shape, shape, self.terms(name), may_be_common):
+            self.common.add(name)
+            if may_skip_rows and len(shape) > 2 and array.shape == shape[:-1]:
+                both = f"{array.name}: shape {show_shape(array.shape)} was read as one row for all."
+                fix = "If it has one value for each row, give it a last axis of length 1."
+                self.notes_of_job.append(warning(f"{both} {fix}"))
 
     def _check_shape(self, name: str) -> None:
         side, array, shape = SIDE_INPUTS[name], self.sides[name], self.first.shape
         if side.content == "mask":
-            may_be_common = not array.file.is_table
-            if marks.is_one_row_for_all(array.shape, shape, self.terms(name), may_be_common):
-                self.common.add(name)
-        elif side.extent == "label":
-            marks.has_label_axis(array.shape, shape, self.terms(name))
-        elif side.content == "scores":
+            self._check_mask_shape(name)
+            return
+        if side.content == "groups":  # `Groups` knows more of them.
+            return
+        if side.content in ("scores", "numbers"):
             target_dtype(array.dtype, array.name)
-            if not marks.shapes_agree(array.shape, shape):
+        if name == "labels" and "ids" not in self.sides:
+            marks.has_label_axis(array.shape, shape, self.terms(name))
+            return
+        leading = shape[:-1]
+        fitting: dict[Extent, list[marks.Shape]] = {
+            "entry": [shape],
+            "row": [leading, (*leading, 1)],
+            "label": [leading, (*leading, None)],
+            "pair": [(*leading, 2)],
+        }
+        if not any(marks.shapes_agree(array.shape, fit) for fit in fitting[side.extent]):
+            if name == "scores":
                 raise MepError(
                     f"{array.name}: shape {show_shape(array.shape)} is not that of the targets, "
                     f"{show_shape(shape)}. Give the scores that they were projected from."
                 )
+            raise MepError(
+                f"{array.name}: shape {show_shape(array.shape)} does not fit scores of shape "
+                f"{show_shape(shape)}. It needs shape {show_shape(fitting[side.extent][0])}."
+            )
+
+    @property
+    def where_is_in_doubt(self) -> bool:
+        """Whether it is one row for all if the rows, whose length is not known yet, are as long."""
+        if self.extents.get("where") != "row" or self.first.shape[-1] is not None:
+            return False
+        where = self.sides["where"]
+        return bool(where.shape) and not where.file.is_table and set(where.shape[:-1]) <= {1}
+
+    def take_where_as_common(self) -> None:
+        self.extents["where"] = "entry"
+        self.common.add("where")
 
     def _check_first_line(self) -> None:
         """A header that was taken for a row shows in the counts, if another file has the rows."""
@@ -113,6 +177,12 @@ class Arrays:
             for name, array in self.sides.items()
             if name not in self.common
         }
-        if leading > 1 and first and "groups" not in sides and all(sides.values()):
+        if (
+            leading > 1
+            and not self.is_long
+            and first
+            and "groups" not in sides
+            and all(sides.values())
+        ):
             self.first = first
             self.sides |= {name: array for name, array in sides.items() if array}

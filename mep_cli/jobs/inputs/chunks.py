@@ -1,29 +1,37 @@
 """Reads a command's arrays as chunks of rows whose side inputs are checked."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain, islice
 
 import numpy as np
 
 from mep_cli.formats.blocks import Block
 from mep_cli.formats.interface import ReadPlan
-from mep_cli.jobs.inputs import values
+from mep_cli.jobs.inputs import advice, values
+from mep_cli.jobs.inputs.aligning import Alignment
 from mep_cli.jobs.inputs.arrays import Arrays
+from mep_cli.jobs.inputs.entry_marks import EntryMarks
 from mep_cli.jobs.inputs.groups import Groups
 from mep_cli.jobs.inputs.labels import Labels
-from mep_cli.jobs.inputs.lengths import Lengths
-from mep_cli.jobs.inputs.lockstep import read_in_step, read_whole
-from mep_cli.jobs.inputs.matrices import Aligned, Matrix, cut
-from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
+from mep_cli.jobs.inputs.lockstep import Step, read_in_step, read_whole
+from mep_cli.jobs.inputs.long_rows import LongRows, Regrouped, show_key
+from mep_cli.jobs.inputs.matrices import Matrix, cut
+from mep_cli.jobs.inputs.positive_columns import PositiveColumns
 from mep_cli.rules import marks
 from mep_cli.rules.limits import check_classes
+from mep_cli.rules.movement import Move
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Chunk:
     first_row: int
     block: Block  # The first array's values, in the dtype of the targets.
     matrices: list[Matrix]
+    ids: Block | None = None
+    # With `by`: each row's key, and the blocks of lines that were read for this chunk.
+    keys: list[object] = field(default_factory=list)
+    arrived: list[Block] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -33,79 +41,126 @@ class Chunk:
         null = self.block.axes[-1].null
         return null is not None and bool(null[row])
 
+    def key(self, row: int) -> object:
+        return self.keys[row] if self.keys else None
+
+    def name_row(self, row: int) -> str:
+        key = f" (key {show_key(self.keys[row])})" if self.keys else ""
+        return f"row {self.first_row + row}{key}"
+
 
 class Chunks:
     """Iterate once. The first array is cast to `dtype`, and other scores to `side_dtype`."""
 
     def __init__(
-        self, arrays: Arrays, plan: ReadPlan, dtype: np.dtype, side_dtype: np.dtype | None = None
+        self,
+        arrays: Arrays,
+        plan: ReadPlan,
+        dtype: np.dtype,
+        *,
+        side_dtype: np.dtype | None = None,
+        move: Move = "both",
     ) -> None:
-        self._arrays, self._plan = arrays, plan
-        self._dtype, self._side_dtype = dtype, side_dtype or dtype
+        self._arrays, self._plan, self._dtype, self._side_dtype = arrays, plan, dtype, side_dtype
+        self._entry_marks = EntryMarks(arrays, move == "positives")
         self._first_row = 0
-        self._usual_width = arrays.first.shape[-1]
+        self._usual_width = None if arrays.is_long else arrays.first.shape[-1]
         self._is_ragged = False
+        self._blocks = arrays.first.blocks(plan)
+        if arrays.where_is_in_doubt:
+            self._settle_where()
         self._streamed = streamed = dict(arrays.sides)  # Less those that are read whole.
         self._common = {
             name: values.as_mask(read_whole(streamed.pop(name), plan), arrays.terms(name), 0).values
             for name in arrays.common
         }
-        self._labels = Labels(arrays.terms("labels")) if "labels" in streamed else None
-        self._groups = None
+        self._labels = self._groups = self._columns = None
+        if "labels" in streamed and "ids" not in streamed:
+            self._labels = Labels(arrays.terms("labels"), arrays.classes)
         if "groups" in streamed:
             columns = streamed.pop("column_groups", None)
             self._groups = Groups(streamed["groups"], columns, arrays.first.shape, plan)
             if self._groups.is_square:
                 del streamed["groups"]
+        if arrays.marking.positive_columns is not None:
+            self._columns = PositiveColumns(arrays.marking.positive_columns, arrays)
+
+    def _settle_where(self) -> None:
+        head = list(islice(self._blocks, 1))
+        self._blocks = chain(head, self._blocks)
+        width = self._arrays.sides["where"].shape[-1]
+        if not any(block.axes[-1].differ_from(width or 0).any() for block in head):
+            self._arrays.take_where_as_common()
 
     @property
     def classes(self) -> int | None:
         """The length of the rows so far, unless it varies."""
         return None if self._is_ragged else self._usual_width
 
+    def _steps(self) -> Iterator[Step]:
+        arrays, look_ahead = self._arrays, {}
+        if arrays.marking.shift and len(arrays.first.shape) == 2:  # Sequences run across blocks.
+            by_row = [name for name in ("labels", "where") if arrays.extents.get(name) != "entry"]
+            look_ahead = dict.fromkeys(by_row, arrays.marking.shift)
+        steps = read_in_step(arrays.first, self._blocks, self._streamed, self._plan, look_ahead)
+        return LongRows(arrays).regroup(steps) if arrays.is_long else steps
+
     def __iter__(self) -> Iterator[Chunk]:
-        first = self._arrays.first
-        for block, sides in read_in_step(first, self._streamed, self._plan):
-            scores = values.as_floats(block, self._dtype)
-            rows = scores.axes[-1]
-            if not isinstance(rows.sizes, int):
-                check_classes(int(rows.sizes.max(initial=0)), first.name)
-            self._usual_width = self._usual_width or rows.width
-            self._is_ragged |= rows.width != self._usual_width
-            matrices = cut(self._align(scores, sides), self._usual_width)
-            yield Chunk(self._first_row, scores, list(matrices))
-            self._first_row += rows.count
+        for step in self._steps():
+            chunk = self._chunk(step)
+            self._first_row += chunk.rows
+            yield chunk
         self._check_end()
 
-    def _align(self, scores: Block, sides: dict[str, Block]) -> Aligned:
+    def _chunk(self, step: Step) -> Chunk:
         arrays, first_row = self._arrays, self._first_row
-        aligned = Aligned(scores, dict(self._common))
-        lengths = Lengths(scores, arrays.first.name, first_row)
-        for name, row in self._common.items():
-            lengths.check_width(len(row), arrays.sides[name].name)
-        for name, block in sides.items():
-            side, terms = SIDE_INPUTS[name], arrays.terms(name)
-            if side.content == "scores":
-                floats = values.as_floats(block, self._side_dtype)
-                block = values.with_nan_for_null(floats, scores.axes[-1])
-            lengths.check_lists(block, terms.name, by_entry=side.extent == "entry")
-            if side.content == "mask":
-                block = values.as_mask(block, terms, first_row)
-            if side.extent == "entry":
-                aligned.by_entry[name] = block
-        if self._labels:
-            labels = self._labels.marks(sides["labels"], scores, first_row)
-            if isinstance(labels, Block):
-                aligned.by_entry["mask"] = labels
-            else:
-                aligned.by_row["labels"] = labels
-        if self._groups:
-            lengths.check_width(len(self._groups.columns), self._groups.name)
-            self._mark_groups(self._groups, aligned, sides.get("groups"))
-        return aligned
+        scores = values.as_floats(step.first, self._dtype)
+        rows = scores.axes[-1]
+        if not isinstance(rows.sizes, int):
+            check_classes(int(rows.sizes.max(initial=0)), arrays.first.name)
+        self._usual_width = self._usual_width or rows.width
+        if rows.count and (rows.width is None or rows.width != self._usual_width):
+            self._is_ragged = True
 
-    def _mark_groups(self, groups: Groups, aligned: Aligned, ids: Block | None) -> None:
-        by_entry, rows = aligned.by_entry, aligned.scores.axes[-1]
+        alignment = Alignment(
+            arrays, step, scores, first_row, common=self._common, side_dtype=self._side_dtype
+        )
+        self._add_marks(alignment, step)
+        by_row, ids = alignment.aligned.by_row, alignment.aligned.by_entry.get("ids")
+        if "row_margins" in by_row:
+            margins = np.where(by_row.get("takes_part", True), by_row["row_margins"], 0)
+            name = arrays.sides["row_margins"].name
+            values.check_margins(margins, self._side_dtype or self._dtype, name, first_row)
+            by_row["row_margins"] = margins
+        return Chunk(
+            first_row=first_row,
+            block=scores,
+            matrices=list(map(self._entry_marks, cut(alignment.aligned, self._usual_width))),
+            ids=ids if isinstance(ids, Block) else None,
+            keys=step.keys if isinstance(step, Regrouped) else [],
+            arrived=step.arrived if isinstance(step, Regrouped) else [],
+        )
+
+    def _add_marks(self, alignment: Alignment, step: Step) -> None:
+        arrays, scores = self._arrays, alignment.scores
+        if self._columns:
+            classes = step.first if arrays.classes is arrays.first else step.sides["scores"]
+            alignment.add_marks(self._columns.marks(scores, classes))
+        elif self._groups:
+            self._add_groups(self._groups, alignment, step.sides.get("groups"))
+        elif alignment.labels and self._labels:
+            try:
+                alignment.add_marks(self._labels.marks(alignment.labels, scores, self._first_row))
+            except marks.LabelOutOfRange as error:
+                raise advice.on_label_out_of_range(
+                    error, arrays.first, arrays.shape, arrays.sides["labels"], arrays.sources
+                ) from None
+        elif alignment.labels:
+            alignment.add_labels_as_ids(alignment.labels)
+
+    def _add_groups(self, groups: Groups, alignment: Alignment, ids: Block | None) -> None:
+        alignment.lengths.check_width(len(groups.columns), groups.name)
+        by_entry, rows = alignment.aligned.by_entry, alignment.rows
         if ids is not None:
             by_entry["mask"] = groups.query_mask(ids)
             return
@@ -113,10 +168,12 @@ class Chunks:
         by_entry["where"] = groups.without_diagonal(by_entry.get("where"), self._first_row, rows)
 
     def _check_end(self) -> None:
-        """What only the number of rows can show, where no header gave it."""
+        """What only the whole of the rows can show."""
         arrays, rows = self._arrays, self._first_row
         if self._labels:
             self._labels.check_end()
+        if self._columns:
+            self._columns.check_end()
         if self._groups and self._groups.is_square:
             self._groups.check_size(rows, "rows")
         for name, row in self._common.items():

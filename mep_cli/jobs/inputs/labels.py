@@ -1,18 +1,24 @@
-"""Turns blocks of labels into the marks that a kernel takes."""
+"""Turns labels, which are positions or the names of classes, into the marks that a kernel takes."""
+
+from collections import Counter
 
 import numpy as np
 
 from mep_cli.formats.blocks import Axis, Block, offsets_of
+from mep_cli.formats.interface import Array
+from mep_cli.jobs.inputs.values import as_words
 from mep_cli.rules import marks
+from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import MAX_CLASSES
-from mep_cli.rules.marks import Terms
+from mep_cli.rules.marks import Place, Terms
 
 _TELLING_ROWS = 1000
+_UNKNOWN = -2
 
 
 class Labels:
-    def __init__(self, terms: Terms) -> None:
-        self.terms = terms
+    def __init__(self, terms: Terms, classes: Array) -> None:
+        self.terms, self._classes = terms, classes
         self._mask_like: int | None = 0  # Rows whose labels look like a mask, until one does not.
 
     def _watch_for_mask(self, rows: Axis, labels: Axis) -> None:
@@ -29,21 +35,50 @@ class Labels:
         if self._mask_like:
             raise marks.likely_mask(self.terms)
 
-    def marks(self, block: Block, scores: Block, first_row: int) -> np.ndarray | Block:
+    def _positions_of_names(self, lists: Block, place: Place) -> np.ndarray:
+        classes, name = self._classes, self.terms.name
+        if len(classes.keys) < 2 or classes.is_joined:
+            raise MepError(
+                f"{name}: holds strings, but the classes of {classes.name} have no names. Give the "
+                f"scores as one column for each class, or their names to "
+                f"{self.terms.spelling.option('ids')}."
+            )
+        # A field of a struct also goes by its own name, and R writes NA for no label.
+        short = Counter(key.rpartition(".")[2] for key in classes.keys)
+        positions = {"": -1, "NA": -1}
+        for position, key in enumerate(classes.keys):
+            if short[own_name := key.rpartition(".")[2]] == 1 and not own_name.isdigit():
+                positions[own_name] = position
+        positions |= {key: position for position, key in enumerate(classes.keys)}
+        words = as_words(lists.values)
+        if lists.missing is not None:
+            words[lists.missing] = ""
+        found = np.array([positions.get(word or "", _UNKNOWN) for word in words.tolist()], np.int64)
+        if (unknown := found == _UNKNOWN).any():
+            at = int(unknown.argmax())
+            raise MepError(
+                f"{name}: {words[at][:60]!r} at {place(at)} is not the name of a score column "
+                f"({', '.join(map(repr, classes.keys[:12]))}). Rename the one or the other."
+            )
+        return found
+
+    def marks(self, lists: Block, scores: Block, first_row: int) -> np.ndarray | Block:
         """A matrix of labels padded with -1, or a mask where that is smaller."""
-        rows = scores.axes[-1]
-        own = block.axes[-1] if len(block.axes) == len(scores.axes) else Axis(rows.count, 1)
-        values = block.values
-        if block.missing is not None:
-            values = np.where(block.missing, -1, values.astype(np.float64))
+        rows, (own,), values = scores.axes[-1], lists.axes, lists.values
+
+        def place(at: int) -> str:
+            return f"row {first_row + own.locate(at)[0]}"
+
+        if values.dtype.kind in "OUS":
+            values, self._mask_like = self._positions_of_names(lists, place), None
+        elif lists.missing is not None:
+            values = np.where(lists.missing, -1, values.astype(np.float64))
         self._watch_for_mask(rows, own)
         classes = rows.sizes
         if not isinstance(classes, int):
             classes = classes if rows.null is None else np.where(rows.null, MAX_CLASSES, classes)
             classes = classes.repeat(own.lengths)
-        labels = marks.as_labels(
-            values, classes, self.terms, lambda at: f"row {first_row + own.locate(at)[0]}"
-        )
+        labels = marks.as_labels(values, classes, self.terms, place)
         width = int(own.lengths.max(initial=1))
         if rows.count * width > max(len(scores.values), rows.count):
             mask = np.zeros(len(scores.values), bool)

@@ -19,9 +19,9 @@ class Lengths:
             are_rows = depth == len(self.scores.axes)
             if isinstance(ours.sizes, int) and isinstance(theirs.sizes, int):
                 continue  # Their shapes were compared.
-            differ = ours.lengths != theirs.lengths
-            if are_rows and ours.absent is not None:
-                differ &= ~ours.absent
+            differ = (
+                ours.differ_from(theirs.lengths) if are_rows else ours.lengths != theirs.lengths
+            )
             if differ.any():
                 at = int(differ.argmax())
                 if are_rows:
@@ -36,9 +36,7 @@ class Lengths:
     def check_width(self, width: int, name: str) -> None:
         """For an input that has a value for each column."""
         rows = self.scores.axes[-1]
-        differ = rows.lengths != width
-        if rows.absent is not None:
-            differ &= ~rows.absent
+        differ = rows.differ_from(width)
         if differ.any():
             at = int(differ.argmax())
             raise MepError(

@@ -2,10 +2,11 @@
 
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from mep_cli.formats.blocks import Block, join
+from mep_cli.formats.blocks import Block, BlockQueue, join
 from mep_cli.formats.interface import Array, ReadPlan
 from mep_cli.rules.errors import MepError
 
@@ -42,46 +43,50 @@ class _Cursor:
         self.array = array
         self.seen = 0
         self._blocks = array.blocks(plan)
-        self._held: Block | None = None
+        self.queue = BlockQueue()  # Read, but not taken.
 
-    def _next(self) -> Block | None:
-        held, self._held = self._held, None
-        if held is None and (held := next(self._blocks, None)):
-            self.seen += held.length
-        return held
-
-    def take(self, items: int) -> Block | None:
-        """The next `items`, or None if there are fewer."""
-        parts = []
-        while items:
-            if (block := self._next()) is None:
-                return None
-            if block.length > items:
-                block, self._held = block.part(0, items), block.part(items, block.length)
-            parts.append(block)
-            items -= block.length
-        return join(parts)
+    def fill(self, items: int) -> int:
+        """Reads until the queue has `items`, or the array ends. Returns how many of them it has."""
+        while self.queue.length < items and (block := next(self._blocks, None)):
+            self.seen += block.length
+            self.queue.put(block)
+        return min(items, self.queue.length)
 
     def surplus(self) -> str | None:
         """Reads to the end. If any item was left, says how many there were in all."""
-        return _count_rest(self.array, self.seen, self._blocks) if self._next() else None
+        return _count_rest(self.array, self.seen, self._blocks) if self.fill(1) else None
+
+
+@dataclass(frozen=True)
+class Step:
+    """A block of the first array, and the same items of each side input."""
+
+    first: Block
+    sides: dict[str, Block]
+    ahead: dict[str, Block] = field(default_factory=dict)  # The items that come next, of some.
 
 
 def read_in_step(
-    first: Array, sides: Mapping[str, Array], plan: ReadPlan
-) -> Iterator[tuple[Block, dict[str, Block]]]:
-    """Each block of `first`, with the same items of each other array. All must end together."""
+    first: Array,
+    blocks: Iterator[Block],
+    sides: Mapping[str, Array],
+    plan: ReadPlan,
+    look_ahead: Mapping[str, int],
+) -> Iterator[Step]:
+    """`blocks` are those of `first`. All arrays must end together."""
     cursors = {name: _Cursor(array, plan) for name, array in sides.items()}
-    blocks, items = first.blocks(plan), 0
+    items = 0
     for block in blocks:
         items += block.length
-        taken = {}
+        step = Step(block, {})
         for name, cursor in cursors.items():
-            if (part := cursor.take(block.length)) is None:
+            if cursor.fill(block.length) < block.length:
                 count = _count_rest(first, items, blocks)
                 raise _counts_differ(first, count, cursor.array, f"{cursor.seen:,}")
-            taken[name] = part
-        yield block, taken
+            step.sides[name] = cursor.queue.take(block.length)
+            if ahead := cursor.fill(look_ahead.get(name, 0)):
+                step.ahead[name] = cursor.queue.peek(ahead)
+        yield step
     for cursor in cursors.values():
         if surplus := cursor.surplus():
             raise _counts_differ(first, f"{items:,}", cursor.array, surplus)

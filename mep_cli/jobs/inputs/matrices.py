@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mep_cli.formats.blocks import Block, offsets_of
+from mep_cli.jobs.inputs.ids import Labelled
 
 _NARROWEST = 16
 
@@ -30,6 +31,9 @@ class Matrix:
     # Of padded rows: which entries are real, and where those are among the chunk's flat values.
     real: np.ndarray | None = None
     places: np.ndarray | None = None
+    # With ids and labels. It has the scores to solve, in which absent labels have been placed.
+    labelled: Labelled | None = None
+    labelled_scores: Labelled | None = None  # The same of the side input "scores".
 
     @property
     def marks(self) -> np.ndarray:
@@ -39,6 +43,15 @@ class Matrix:
     @property
     def where(self) -> np.ndarray | None:
         return self.sides.get("where")
+
+    @property
+    def placed_scores(self) -> np.ndarray:
+        return self.labelled.scores if self.labelled else self.scores
+
+    @property
+    def unplaced(self) -> np.ndarray | None:
+        """The rows that are invalid because they lack a label's entry."""
+        return self.labelled.unplaced if self.labelled else None
 
     def row(self, index: int) -> int:
         """Which row of the chunk this matrix's row `index` is."""
@@ -78,17 +91,23 @@ def _any_in_rows(flags: np.ndarray, block: Block, rows: np.ndarray) -> np.ndarra
 
 def _stand_ins(given: Aligned, rows: np.ndarray) -> Matrix:
     """Two NaNs for each null row. That makes it invalid, unless it is known to have no positive."""
+    sides = {name: side[rows] for name, side in given.by_row.items()}
     mask, has_positive = given.by_entry.get("mask"), np.ones(len(rows), bool)
-    if "labels" in given.by_row:
-        has_positive = (given.by_row["labels"][rows] >= 0).any(axis=1)
+    if "has_labels" in sides:
+        has_positive = sides["has_labels"].any(axis=1)
+    elif "labels" in sides:
+        has_positive = (sides["labels"] >= 0).any(axis=1)
     elif isinstance(mask, Block):
         has_positive = _any_in_rows(mask.values, mask, rows) | (mask.axes[-1].lengths[rows] == 0)
+    if "takes_part" in sides:
+        has_positive &= sides["takes_part"][:, 0]
     scores = np.full((len(rows), 2), np.nan, given.scores.values.dtype)
-    sides = {"mask": np.stack([has_positive, np.zeros_like(has_positive)], axis=1)}
-    if isinstance(original := given.by_entry.get("scores"), Block):
-        # Scores that turned into a null row must differ from its stand-in.
-        was_lost = _any_in_rows(~np.isnan(original.values), original, rows)
-        sides["scores"] = np.where(was_lost[:, None], 0, scores).astype(original.values.dtype)
+    sides["mask"] = np.stack([has_positive, np.zeros_like(has_positive)], axis=1)
+    for name in ("scores", "against"):
+        if isinstance(other := given.by_entry.get(name), Block):
+            # Scores that turned into a null row must differ from its stand-in.
+            was_lost = _any_in_rows(~np.isnan(other.values), other, rows)
+            sides[name] = np.where(was_lost[:, None], 0, scores).astype(other.values.dtype)
     return Matrix(rows, scores, sides, np.zeros(scores.shape, bool), np.empty(0, int))
 
 

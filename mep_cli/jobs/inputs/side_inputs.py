@@ -9,8 +9,9 @@ from typing import Literal
 
 from mep_cli.formats.contents import Content
 
-# What an input has a value for. "label" is one a row, or several along one more axis.
-Extent = Literal["entry", "row", "label", "column"]
+# What an input has a value for. "label" is one a row, or several along one more axis. "pair" is a
+# floor and a ceiling for each row. "line" is for tables that have one entry on each line.
+Extent = Literal["entry", "row", "label", "pair", "column", "line"]
 
 
 @dataclass(frozen=True)
@@ -18,10 +19,10 @@ class SideInput:
     name: str
     content: Content  # Its dtype, and how text is parsed.
     extent: Extent  # Its shape.
-    help: str
-    names_positives: bool = False
-    needs: str | None = None  # The input without which it means nothing.
-    only_for: str | None = None  # The one command that takes it, unless all do.
+    help: str | None  # None if it has no option, and a command finds it by itself.
+    needs: tuple[str, ...] = ()  # The inputs without which it means nothing.
+    excludes: tuple[str, ...] = ()  # Those that it cannot go with.
+    commands: tuple[str, ...] = ("project", "verify", "stats")
 
     @property
     def may_be_common(self) -> bool:
@@ -31,10 +32,24 @@ class SideInput:
 
 _ALL = (
     SideInput(
+        "scores",
+        content="scores",
+        extent="entry",
+        commands=("verify",),
+        help="Also prove that each row is the nearest to these scores.",
+    ),
+    SideInput(
+        "against",
+        content="scores",
+        extent="entry",
+        excludes=("label_scores",),
+        commands=("stats",),
+        help="The same scores in a lower precision: count the rows that it flips.",
+    ),
+    SideInput(
         "mask",
         content="mask",
         extent="entry",
-        names_positives=True,
         help="1 for the positives, 0 for the negatives. A SRC is written like SCORES; :NAME is in "
         "the same file.",
     ),
@@ -42,14 +57,14 @@ _ALL = (
         "labels",
         content="labels",
         extent="label",
-        names_positives=True,
-        help="Class ids of the positives, from 0. An id below 0 is no label.",
+        help="The positives: positions from 0, names of score columns or, with --ids, ids. One "
+        "below 0 is no label.",
     ),
     SideInput(
         "groups",
         content="groups",
         extent="row",
-        names_positives=True,
+        excludes=("ids", "by"),
         help="An id for each row of a square similarity matrix. Equal ids are positives; the "
         "diagonal is ignored.",
     ),
@@ -57,21 +72,44 @@ _ALL = (
         "column_groups",
         content="groups",
         extent="column",
-        needs="groups",
+        needs=("groups",),
         help="With --groups: an id for each column, of queries by gallery.",
     ),
     SideInput(
         "where",
         content="mask",
         extent="entry",
-        help="1 where an entry takes part, 0 where it is ignored.",
+        help="1 where an entry takes part, 0 where it is ignored. With one value a row, as in an "
+        "attention mask, it skips whole rows.",
     ),
     SideInput(
-        "scores",
-        content="scores",
-        extent="entry",
-        only_for="verify",
-        help="Also prove that each row is the nearest to these scores.",
+        "by",
+        content="keys",
+        extent="line",
+        help="For one candidate a line: consecutive lines with an equal key form a row.",
     ),
+    SideInput(
+        "ids",
+        content="ids",
+        extent="entry",
+        help="The class id of each entry, as of top-k logits. An entry whose id is below 0 or null "
+        "is ignored.",
+    ),
+    SideInput(
+        "label_scores",
+        content="numbers",
+        extent="label",
+        needs=("ids", "labels"),
+        help="With --ids: the labels' own scores. A label that is absent takes the place of the "
+        "lowest negative.",
+    ),
+    SideInput(
+        "row_margins",
+        content="numbers",
+        extent="row",
+        help="Instead of --margin: a margin for each row.",
+    ),
+    SideInput("target_ids", content="ids", extent="entry", help=None),
+    SideInput("levels", content="numbers", extent="pair", help=None),
 )
 SIDE_INPUTS = {side.name: side for side in _ALL}

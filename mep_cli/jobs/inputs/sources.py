@@ -1,11 +1,12 @@
 """What the arguments that name inputs mean."""
 
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
-from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
+from mep_cli.jobs.inputs.marking import Marking, check_combination, not_one_way
 from mep_cli.rules.errors import MepError
-from mep_cli.rules.spelling import Spelling
+from mep_cli.rules.spelling import KEYWORDS, Spelling
 from mep_cli.storage import listing, paths
 
 
@@ -27,8 +28,12 @@ class Sources:
 
     first: Source  # The scores or, for `verify`, the targets.
     sides: Mapping[str, Source]  # By their names in `SIDE_INPUTS`.
+    _: KW_ONLY
+    marking: Marking = field(default_factory=Marking)
+    spelling: Spelling = KEYWORDS
     header: bool | None = None
     common: tuple[str, ...] = ()  # In a dataset, the side inputs that are one file for all shards.
+    next_keys: Source | None = None  # In a dataset, the next shard's "by".
 
     @property
     def all(self) -> dict[str, Source]:
@@ -39,8 +44,15 @@ class Sources:
         return [source.path for source in self.all.values()]
 
     def moved(self, new_path: Callable[[str], str]) -> "Sources":
-        sides = {n: replace(side, path=new_path(side.path)) for n, side in self.sides.items()}
-        return replace(self, first=replace(self.first, path=new_path(self.first.path)), sides=sides)
+        def move(source: Source) -> Source:
+            return replace(source, path=new_path(source.path))
+
+        return replace(
+            self,
+            first=move(self.first),
+            sides={name: move(source) for name, source in self.sides.items()},
+            next_keys=self.next_keys and move(self.next_keys),
+        )
 
 
 def _parse(argument: str, first: Source | None) -> Source:
@@ -61,28 +73,33 @@ def _parse(argument: str, first: Source | None) -> Source:
     raise MepError(f"{argument or repr('')}: no such file. Check the path.")
 
 
-def _check_combination(given: Mapping[str, str]) -> None:
-    flag = Spelling.FLAGS.option
-    *ways, last = [name for name, side in SIDE_INPUTS.items() if side.names_positives]
-    if sum(SIDE_INPUTS[name].names_positives for name in given) != 1:
-        listed = f"{', '.join(map(flag, ways))} and {flag(last)}"
-        raise MepError(f"name the positives with exactly one of {listed}.")
-    for name in given:
-        if (needed := SIDE_INPUTS[name].needs) and needed not in given:
-            raise MepError(f"{flag(name)} goes with {flag(needed)}. Add that, or leave it out.")
+def _refuse_positions(name: str, argument: str, spelling: Spelling) -> None:
+    if re.fullmatch(r"\d+(,\d+)*", argument) and not paths.exists(argument):
+        raise MepError(
+            f"{spelling.option(name, argument)}: no such file. If the positives are in the same "
+            f"place in every row, run:  {spelling.retry(drop=[name], positive_columns=argument)}"
+        )
 
 
-def parse_sources(first: str, sides: Mapping[str, str | None], header: bool | None) -> Sources:
-    given = {name: argument for name, argument in sides.items() if argument is not None}
-    _check_combination(given)
+def parse_sources(
+    first: str, sides: Mapping[str, str], marking: Marking, header: bool | None, spelling: Spelling
+) -> Sources:
+    check_combination(sides, marking, spelling)
     leader = _parse(first, None)
-    sources = Sources(leader, {name: _parse(text, leader) for name, text in given.items()}, header)
+    spelling = replace(spelling, path=leader.path, name=leader.name)
+    # A file is opened first, for advice. A pipe might never send anything.
+    if not marking.ways(sides) and not paths.is_file(leader.path):
+        raise not_one_way(spelling)
+    for name in ("mask", "labels"):
+        _refuse_positions(name, sides.get(name, ""), spelling)
+    parsed = {name: _parse(argument, leader) for name, argument in sides.items()}
+    sources = Sources(leader, parsed, marking=marking, spelling=spelling, header=header)
     if sum(source == Source("-") for source in sources.all.values()) > 1:
         raise MepError(
             "standard input is one stream, but - is given twice. Name its columns, as in "
             ":logits --labels :label, or pass the other with <(...)."
         )
-    for source in sources.sides.values():
+    for source in parsed.values():
         if source.is_dataset and not leader.is_dataset:
             raise MepError(f"{source.path}: is a dataset, but {first} is one file. Name one file.")
     return sources

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
+import ml_dtypes
 import numpy as np
 
 from mep_cli.formats.blocks import Axis, Block
 from mep_cli.rules import marks
-from mep_cli.rules.dtypes import cast
+from mep_cli.rules.dtypes import FLOAT64, cast, is_float, working_dtype
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.margins import bad_margin, is_valid_margin
 from mep_cli.rules.marks import Terms
 
 
@@ -39,3 +41,52 @@ def as_mask(block: Block, terms: Terms, first_row: int) -> Block:
             f"{terms.name}: {place(int(block.missing.argmax()))} is null. Make it 0 or 1."
         )
     return replace(block, values=marks.as_mask(block.values, terms, place))
+
+
+def _word(value: object) -> str | None:
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return None if value is None or (isinstance(value, int) and value < 0) else str(value)
+
+
+def as_words(ids: np.ndarray) -> np.ndarray:
+    """Strings, which are equal however they were stored; None for an integer below 0."""
+    return np.frompyfunc(_word, 1, 1)(ids.astype(object))
+
+
+def as_ids(block: Block, terms: Terms, first_row: int) -> Block:
+    """Integers or strings. Floats must be whole, and NaN is null."""
+    values = block.values
+    if values.dtype == bool:
+        raise MepError(f"{terms.name}: booleans are not ids. Give a mask to {terms.mask}.")
+    if not is_float(values.dtype):
+        return block
+    exact_below = 2.0 ** (ml_dtypes.finfo(values.dtype).nmant + 1)
+    values = values.astype(FLOAT64)
+    missing = np.isnan(values)
+    wrong = ~missing & ((values != np.floor(values)) | (np.abs(values) > exact_below))
+    if wrong.any():
+        at = int(wrong.argmax())
+        raise MepError(
+            f"{terms.name}: {values[at]} in row {first_row + block.axes[-1].locate(at)[0]} is not "
+            f"a whole number that {block.values.dtype} holds exactly. Store ids as integers."
+        )
+    ids = np.where(missing, 0, values).astype(np.int64)
+    return replace(block, values=ids, missing=missing if missing.any() else None)
+
+
+def has_id(ids: Block) -> np.ndarray:
+    """For each value, whether it is an id: not null, and not below 0."""
+    is_integer = ids.values.dtype.kind in "iu"
+    flags = ids.values >= 0 if is_integer else as_words(ids.values).astype(bool)
+    return flags if ids.missing is None else flags & ~ids.missing
+
+
+def check_margins(margins: np.ndarray, dtype: np.dtype, name: str, first_row: int) -> None:
+    """`margins` is (rows, 1), for targets of `dtype`."""
+    precision = working_dtype(dtype)
+    if (wrong := ~is_valid_margin(margins, precision)).any():
+        row = int(wrong.argmax())
+        raise MepError(
+            f"{name}: in row {first_row + row}, {bad_margin(margins[row, 0], precision)}."
+        )

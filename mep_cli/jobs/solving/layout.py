@@ -1,30 +1,65 @@
 """Describes a run's results to the writer of any format."""
 
+import numpy as np
+
 from mep_cli import __version__
-from mep_cli.formats.interface import Layout
+from mep_cli.formats.interface import Layout, Result
 from mep_cli.jobs.inputs.arrays import Arrays
+from mep_cli.jobs.inputs.entry_marks import EntryMarks
 from mep_cli.jobs.solving.operation import Operation
-from mep_cli.rules.dtypes import FLOATS, working_dtype
+from mep_cli.rules.dtypes import FLOATS, is_float, working_dtype
 from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.marks import Shape
 
 
-def layout_for(arrays: Arrays, operation: Operation, added_name: str | None) -> Layout:
-    dtype = FLOATS[operation.dtype] if operation.dtype else arrays.dtype
-    enforced_margin(operation.margin, working_dtype(dtype))
-    shape: Shape = (*arrays.shape[:-1], 2) if operation.levels else arrays.shape
+def _metadata(operation: Operation, dtype: np.dtype) -> dict[str, str]:
+    movement = operation.movement
     metadata = {
-        "mep.margin": repr(operation.margin),
+        "mep.margin": None if operation.margin is None else repr(operation.margin),
         "mep.norm": operation.norm,
         "mep.dtype": dtype.name,
         "mep.content": "levels" if operation.levels else "targets",
         "mep.version": __version__,
+        "mep.move": None if movement.move == "both" else movement.move,
+        "mep.bounds": f"{movement.low!r} {movement.high!r}" if movement.has_bounds else None,
     }
-    return Layout(
-        arrays.first,
-        dtype,
-        shape,
-        added_name=added_name,
-        like_scores=not operation.levels,
-        metadata=metadata,
+    return {key: value for key, value in metadata.items() if value is not None}
+
+
+def layout_for(arrays: Arrays, operation: Operation, added_name: str | None) -> Layout:
+    dtype = FLOATS[operation.dtype] if operation.dtype else arrays.dtype
+    if operation.margin is not None:
+        operation.movement.check_room(
+            enforced_margin(operation.margin, working_dtype(dtype)), dtype
+        )
+
+    def item_shape(shape: Shape) -> Shape:
+        return shape[1:] if arrays.is_long or len(shape) > 1 else shape
+
+    shape = arrays.shape
+    if operation.levels:
+        shape = (shape[0], 2) if arrays.is_long else (*shape[:-1], 2)
+    main = Result(
+        origin=arrays.first,
+        name=added_name or "target",
+        dtype=dtype,
+        shape=shape,
+        item_shape=item_shape(shape),
+        replaces=added_name is None,
+        is_like_origin=not operation.levels,
     )
+    metadata = _metadata(operation, dtype)
+    places_labels = EntryMarks(arrays, operation.movement.move == "positives").places_labels
+    if operation.levels or not places_labels:
+        return Layout((main,), metadata)
+    origin = arrays.sides["ids"]
+    own_shape = origin.shape if len(origin.shape) == len(shape) or arrays.is_long else shape
+    ids = Result(
+        origin=origin,
+        name=f"{main.name}_ids",
+        dtype=np.dtype(np.int64) if is_float(origin.dtype) else origin.dtype,
+        shape=own_shape,
+        item_shape=item_shape(own_shape),
+        replaces=main.replaces and origin.file is arrays.first.file,
+    )
+    return Layout((main, ids), metadata)

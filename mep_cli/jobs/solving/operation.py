@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from mep_cli.kernels.signature import KernelName, Request
+from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.rows import Norm
 
 
@@ -10,7 +11,8 @@ from mep_cli.rules.rows import Norm
 class Operation:
     """A field that changes results must also go into `recipe` in dataset/record.py."""
 
-    margin: float
+    margin: float | None  # None if each row has its own.
+    movement: Movement = FREE
     norm: Norm = "l2"
     levels: bool = False
     dtype: str | None = None
@@ -21,4 +23,6 @@ class Operation:
 
     @property
     def request(self) -> Request:
-        return Request(self.norm, targets=not self.levels, levels=self.levels)
+        return Request(
+            self.norm, targets=not self.levels, levels=self.levels, movement=self.movement
+        )

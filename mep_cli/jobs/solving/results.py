@@ -1,85 +1,97 @@
-"""Projects one chunk, and says why a row is invalid."""
+"""Projects one chunk."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mep_cli.formats.blocks import Axis, Block
+from mep_cli.checks.extremes import Marked
+from mep_cli.formats.blocks import Axis, Block, offsets_of
+from mep_cli.formats.interface import Layout
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunk
+from mep_cli.jobs.inputs.entry_marks import EntryMarks
 from mep_cli.jobs.inputs.matrices import Matrix
+from mep_cli.jobs.solving.invalid import invalid_row
 from mep_cli.jobs.solving.operation import Operation
-from mep_cli.kernels.signature import Kernel, Rows
+from mep_cli.kernels.signature import Kernel, Rows, Solution
 from mep_cli.rules.dtypes import cast, working_dtype
-from mep_cli.rules.errors import MepError
 from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.rows import Status
+
+# Beside a count for each `Status`: the rows whose result might differ if they held every class.
+TRUNCATED = len(Status)
+
+
+def no_counts() -> np.ndarray:
+    return np.zeros(TRUNCATED + 1, np.int64)
 
 
 @dataclass(frozen=True)
 class Results:
-    block: Block  # The targets or the levels.
-    counts: np.ndarray  # Of the rows that have each `Status`.
+    chunk: Chunk
+    blocks: list[Block]  # One for each result of the layout.
+    counts: np.ndarray
 
 
-def _why_invalid(chunk: Chunk, matrix: Matrix, index: int, row: int) -> str:
-    if chunk.is_null(row):
-        return " is null"
-    x = matrix.scores[index].astype(np.float64)
-    marks = matrix.marks if matrix.marks.ndim == 1 else matrix.marks[index]
-    positive = marks if marks.dtype == bool else np.isin(np.arange(len(x)), marks)
-    live = (
-        True if matrix.where is None else np.broadcast_to(matrix.where, matrix.scores.shape)[index]
-    )
-    causes = {
-        "is NaN or null": np.isnan(x),
-        f"is a positive of -inf in {matrix.scores.dtype}": positive & (x == -np.inf),
-        f"is a negative of +inf in {matrix.scores.dtype}": ~positive & (x == np.inf),
-    }
-    for cause, found in causes.items():
-        if (found & live).any():
-            return f", column {(found & live).argmax()} {cause}"
-    return f" has no finite answer in {matrix.scores.dtype} (try a wider --dtype)"
+def _truncated(matrix: Matrix, ceiling: np.ndarray, status: np.ndarray) -> int:
+    """Entries that were left out are no higher than the lowest that is stored. So they would not
+    have moved if that is at or below the ceiling, nor if the row met the margin."""
+    scores, where = cast(matrix.scores, ceiling.dtype), matrix.where
+    stays = scores <= ceiling if where is None else (scores <= ceiling) & where
+    truncated = (status == Status.MOVED) & ~stays.any(axis=1)
+    # A row that has positives is skipped only if all its negatives were left out.
+    if (skipped := status == Status.SKIPPED).any():
+        rows = Marked.of(scores.shape, matrix.marks, where).positives // scores.shape[1]
+        truncated[rows] |= skipped[rows]
+    return int(np.count_nonzero(truncated))
 
 
 @dataclass(frozen=True)
 class Projector:
     arrays: Arrays
     operation: Operation
+    layout: Layout
     kernel: Kernel
 
-    def _solve(self, chunk: Chunk, matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
-        """The targets or the levels, and each row's status."""
+    def _solve(self, matrix: Matrix) -> Solution:
         operation, dtype = self.operation, matrix.scores.dtype
-        margin = enforced_margin([operation.margin], working_dtype(dtype))
-        rows = Rows(matrix.scores, matrix.marks, matrix.where, margin)
-        solution = self.kernel(rows, operation.request)
+        asked = matrix.sides.get("row_margins", np.array([operation.margin]))
+        margin = enforced_margin(asked, working_dtype(dtype))
+        operation.movement.check_room(margin, dtype)
+        request = operation.request
+        if "ids" in self.arrays.sides:
+            request = replace(request, levels=True)
+        return self.kernel(Rows(matrix.placed_scores, matrix.marks, matrix.where, margin), request)
+
+    def _project(self, chunk: Chunk, matrix: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The targets or the levels, which rows are invalid, and the counts."""
+        operation, solution = self.operation, self._solve(matrix)
         values, status = solution.targets, solution.status[:, 0]
         if operation.levels:
-            values = cast(np.hstack([solution.floor, solution.ceiling]), dtype)
+            values = cast(np.hstack([solution.floor, solution.ceiling]), matrix.scores.dtype)
+        if matrix.unplaced is not None:
+            status = np.where(matrix.unplaced, np.uint8(Status.INVALID), status)
+        counts = np.bincount(status, minlength=TRUNCATED + 1)
+        if "ids" in matrix.sides:
+            counts[TRUNCATED] = _truncated(matrix, solution.ceiling, status)
         invalid = status == Status.INVALID
-        if not invalid.any():
-            return values, status
-        if not operation.keep_invalid:
-            index = int(invalid.argmax())
-            row, keep = matrix.row(index), self.arrays.spelling.option("on_invalid", "keep")
-            raise MepError(
-                f"{self.arrays.first.name}: row {chunk.first_row + row}"
-                f"{_why_invalid(chunk, matrix, index, row)}. "
-                f"Mend it, or copy such rows unchanged with {keep}."
-            )
-        values = values.copy()
-        values[invalid] = (-np.inf, np.inf) if operation.levels else matrix.scores[invalid]
-        return values, status
+        if counts[Status.INVALID]:
+            if not operation.keep_invalid:
+                may_place = EntryMarks(
+                    self.arrays, operation.movement.move == "positives"
+                ).places_labels
+                raise invalid_row(self.arrays, chunk, matrix, int(invalid.argmax()), may_place)
+            values = values.copy()
+            values[invalid] = (-np.inf, np.inf) if operation.levels else matrix.scores[invalid]
+        return values, invalid, counts
 
     def __call__(self, chunk: Chunk) -> Results:
-        parts, counts = [], np.zeros(len(Status), np.int64)
-        for matrix in chunk.matrices:
-            values, status = self._solve(chunk, matrix)
-            parts.append(values)
-            counts += np.bincount(status, minlength=len(Status))
+        parts = [self._project(chunk, matrix) for matrix in chunk.matrices]
         gather = _gather_levels if self.operation.levels else _gather_entries
-        return Results(gather(chunk, parts), counts)
+        blocks = [gather(chunk, [values for values, _, _ in parts])]
+        if len(self.layout.results) > 1:
+            blocks.append(_gather_ids(chunk, [invalid for _, invalid, _ in parts]))
+        return Results(chunk, blocks, sum((counts for _, _, counts in parts), no_counts()))
 
 
 def _gather_levels(chunk: Chunk, parts: list[np.ndarray]) -> Block:
@@ -98,3 +110,22 @@ def _gather_entries(chunk: Chunk, parts: list[np.ndarray]) -> Block:
     for matrix, part in zip(chunk.matrices, parts, strict=True):
         values[matrix.places] = part[matrix.real]
     return replace(chunk.block, values=values)
+
+
+def _gather_ids(chunk: Chunk, invalid: list[np.ndarray]) -> Block:
+    """The chunk's ids, with those of the labels that were placed. An invalid row keeps its own."""
+    assert chunk.ids
+    values = chunk.ids.values
+    for matrix, is_invalid in zip(chunk.matrices, invalid, strict=True):
+        if not matrix.labelled:
+            continue
+        ids = matrix.labelled.ids
+        if is_invalid.any():
+            ids = np.where(is_invalid[:, None], matrix.sides["ids"], ids)
+        if matrix.real is None:
+            values = ids.reshape(-1)
+            continue
+        starts = offsets_of(chunk.ids.axes[-1].lengths)[matrix.rows, None]
+        values = values.copy()
+        values[(starts + np.arange(ids.shape[1]))[matrix.real]] = ids[matrix.real]
+    return replace(chunk.ids, values=values, batch=chunk.block.batch)

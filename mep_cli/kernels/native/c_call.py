@@ -2,9 +2,11 @@
 
 import ctypes
 import os
+from functools import partial
 
 import numpy as np
 
+from mep_cli.kernels.limits import solve_within_limits
 from mep_cli.kernels.native import loader
 from mep_cli.kernels.signature import LEVELS, LOSSES, Request, Rows, Solution
 from mep_cli.rules.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, working_dtype
@@ -39,6 +41,24 @@ def solve(rows: Rows, request: Request, threads: int | None = None) -> Solution:
 
     By default it may use every core that the process may.
     """
+    rows = Rows(*(None if array is None else np.atleast_2d(array) for array in rows))
+    with np.errstate(all="ignore"):
+        return solve_within_limits(
+            partial(_solve_freely, threads=threads), _masks_of, rows, request
+        )
+
+
+def _masks_of(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    marked, live = rows.marks, True if rows.where is None else rows.where
+    if marked.dtype != bool:
+        n = rows.scores.shape[1]
+        marked = np.zeros((len(rows.marks), n + 1), bool)  # The last column takes the padding.
+        np.put_along_axis(marked, np.clip(rows.marks, -1, n), True, axis=1)
+        marked = marked[:, :n]
+    return marked & live, ~marked & live
+
+
+def _solve_freely(rows: Rows, request: Request, threads: int | None) -> Solution:
     library = loader.require()
     count, n = rows.scores.shape
     dtype = rows.scores.dtype
@@ -54,7 +74,6 @@ def solve(rows: Rows, request: Request, threads: int | None = None) -> Solution:
         inputs["labels"] = np.ascontiguousarray(rows.marks, np.int32)
     if rows.where is not None:
         inputs["where"] = np.ascontiguousarray(rows.where, bool)
-    inputs = {name: np.atleast_2d(array) for name, array in inputs.items()}
     outputs = {
         "status": np.empty((count, 1), np.uint8),
         "targets": np.empty((count, n), dtype) if request.targets else None,

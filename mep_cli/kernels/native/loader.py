@@ -11,7 +11,7 @@ from mep_cli.kernels import native
 from mep_cli.rules.errors import MepError
 
 _FILE = "libmep_native.so"
-XLA_ENTRY = "mep_project_v1"
+XLA_ENTRY = "mep_project_v2"
 C_ENTRY = "mep_solve_v1"
 
 

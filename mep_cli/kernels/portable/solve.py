@@ -12,6 +12,7 @@ import numpy as np
 from jax.lax import bitcast_convert_type as bitcast
 
 from mep_cli.kernels import keys
+from mep_cli.kernels.masks import has_bad_label, masks_of
 from mep_cli.kernels.portable.grid import Grid
 from mep_cli.kernels.portable.reductions import (
     WIDE,
@@ -23,7 +24,6 @@ from mep_cli.kernels.portable.reductions import (
     total,
 )
 from mep_cli.kernels.portable.search import Bracket, l1_level, l2_level
-from mep_cli.kernels.sides import has_bad_label, sides
 from mep_cli.kernels.signature import Request, Rows, Solution
 from mep_cli.rules.rows import Norm, Status
 
@@ -117,7 +117,7 @@ def _losses(
 
 def solve(rows: Rows, request: Request) -> Solution:
     dtype, margin = rows.scores.dtype, rows.margin
-    positive, negative = sides(rows)
+    positive, negative = masks_of(rows)
     key = keys.to_key(rows.scores)
     inf, absent = keys.key_of(np.inf, key), np.iinfo(key.dtype).max
 
@@ -144,7 +144,8 @@ def solve(rows: Rows, request: Request) -> Solution:
 
     floor = keys.round_up(level, dtype)
     ceiling = -keys.round_up(keys.add_up(-floor, margin), dtype)
-    invalid |= unsolved & ((floor >= inf) | (ceiling <= -inf))
+    unusable = invalid
+    invalid = unusable | (unsolved & ((floor >= inf) | (ceiling <= -inf)))
     moved = unsolved & ~invalid
     status = jnp.select(
         [invalid, skipped, moved],
@@ -154,6 +155,9 @@ def solve(rows: Rows, request: Request) -> Solution:
 
     def if_moved(value: jax.Array, otherwise: float) -> jax.Array:
         return jnp.where(invalid, np.nan, jnp.where(moved, value, otherwise))
+
+    def if_usable(key: jax.Array) -> jax.Array:
+        return jnp.where(unusable, np.nan, keys.to_float(key))
 
     solution = Solution(status)
     if request.targets:
@@ -167,9 +171,11 @@ def solve(rows: Rows, request: Request) -> Solution:
         solution = solution._replace(targets=bitcast(bits, dtype))
     if request.levels:
         solution = solution._replace(
-            level=if_moved(keys.to_float(level), -np.inf),
+            level=if_usable(jnp.where(unsolved, level, -inf)),
             floor=if_moved(keys.to_float(floor), -np.inf),
             ceiling=if_moved(keys.to_float(ceiling), np.inf),
+            lowest=if_usable(jnp.where(skipped, inf, row.lowest)),
+            highest=if_usable(jnp.where(skipped, -inf, row.highest)),
         )
     if request.losses:
         loss, detail = _losses(stages[-1], level, margin, moved, request.norm)

@@ -74,6 +74,7 @@ struct Bundle : Extremes<typename T::Work> {
   MEP_INLINE void finish() {
     floor = flush<P>(T::round_up(solved.level));
     ceiling = flush<P>(-T::round_up(add_up<P>(-floor, this->margin)));
+    const VI unusable = invalid, has_level = this->open;
     invalid |= this->open & ((floor == P::kInf) | (ceiling == -P::kInf));
     const VI moved = this->open &= ~invalid;
     const VF still = P::floats(P::kInf);
@@ -81,16 +82,26 @@ struct Bundle : Extremes<typename T::Work> {
     ceiling = moved ? ceiling : still;
     const VI status = (invalid & int{kInvalid}) | (skipped & int{kSkipped}) | (moved & int{kMoved});
     for (int r = 0; r < size; ++r) task.status[first + r] = uint8_t(status[r]);
-    if (task.levels) write_columns(task.levels, {moved ? solved.level : -still, floor, ceiling});
-    if (task.losses)
-      write_columns(task.losses, {moved ? solved.loss : 0, moved ? solved.detail : 0});
+    const VF nan = P::floats(__builtin_nanf(""));
+    if (task.levels) {
+      const VF level = has_level ? solved.level : -still;
+      const VF lowest = skipped ? still : flush<P>(this->lowest);
+      const VF highest = skipped ? -still : flush<P>(this->highest);
+      write_columns(task.levels,
+                    {unusable ? nan : level, invalid ? nan : floor, invalid ? nan : ceiling,
+                     unusable ? nan : lowest, unusable ? nan : highest});
+    }
+    if (task.losses) {
+      const VF unmoved = invalid ? nan : VF{};
+      write_columns(task.losses, {moved ? solved.loss : unmoved, moved ? solved.detail : unmoved});
+    }
   }
 
   template <int Count>
   MEP_INLINE void write_columns(void* output, const VF (&columns)[Count]) const {
     F* to = static_cast<F*>(output) + Count * first;
     for (int r = 0; r < size; ++r) {
-      for (const VF& column : columns) store<F>(to++, invalid[r] ? __builtin_nanf("") : column[r]);
+      for (const VF& column : columns) store<F>(to++, column[r]);
     }
   }
 

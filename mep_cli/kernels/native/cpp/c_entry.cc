@@ -61,10 +61,16 @@ void work_together(Spans& spans, int64_t threads) {
 }  // namespace
 }  // namespace mep
 
-const char* mep_vector_path(int index) { return mep::vector_paths()[index].name; }
+const char* mep_vector_path(int index) {
+  const mep::VectorPath* path = mep::vector_paths();
+  for (; path->name && index != 0; --index) ++path;
+  return path->name;
+}
 
 int mep_solve_v1(const mep_call* call, const char* vector_path, int threads) {
-  const mep::ProjectRows project_rows = mep::find_vector_path(vector_path);
+  if (!call) return MEP_BAD_CALL;
+  const mep::ProjectRows project_rows =
+      mep::find_vector_path(vector_path ? vector_path : mep_vector_path(0));
   if (project_rows && call->scores.rows == 0) return MEP_DONE;
   if (!project_rows || !mep::is_valid(*call)) return MEP_BAD_CALL;
   mep::Spans spans(mep::task_of(*call), project_rows, call->scores.rows);

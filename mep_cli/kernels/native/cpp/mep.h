@@ -40,7 +40,8 @@ typedef struct {
 /* The name of the index-th fastest vector path of this processor; null after the last. */
 const char* mep_vector_path(int index);
 
-/* Solves the rows on at most `threads` threads, the caller's included.
+/* Solves the rows on at most `threads` threads, the caller's included. `vector_path` is a name
+ * from mep_vector_path, or null for the fastest.
  *
  * The threads end before it returns, and it keeps no state. So any number of threads may call it
  * at once, and so may a child after fork(). */

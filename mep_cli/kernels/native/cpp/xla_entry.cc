@@ -118,7 +118,7 @@ ffi::Future Project(ffi::ThreadPool pool, ffi::AnyBuffer scores, ffi::AnyBuffer 
 
 #pragma GCC visibility push(default)
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(mep_project_v1, mep::Project,
+XLA_FFI_DEFINE_HANDLER_SYMBOL(mep_project_v2, mep::Project,
                               xla::ffi::Ffi::Bind()
                                   .Ctx<xla::ffi::ThreadPool>()
                                   .Arg<xla::ffi::AnyBuffer>()

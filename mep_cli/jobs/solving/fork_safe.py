@@ -1,21 +1,9 @@
 """The kernel for callers that may have been forked, where JAX would hang."""
 
-import os
-import sys
-
+from mep_cli.forks import has_inherited_jax
 from mep_cli.kernels.native import c_call, loader
 from mep_cli.kernels.signature import Kernel
 from mep_cli.rules.errors import MepError
-
-_inherited_jax = False
-
-
-def _note_fork() -> None:
-    global _inherited_jax
-    _inherited_jax = "jax" in sys.modules
-
-
-os.register_at_fork(after_in_child=_note_fork)
 
 
 def fork_safe_kernel() -> Kernel:
@@ -23,9 +11,9 @@ def fork_safe_kernel() -> Kernel:
     why_missing = loader.why_missing()
     if not why_missing:
         return c_call.solve
-    if _inherited_jax:
+    if has_inherited_jax():
         raise MepError(
-            "this process was forked from one that had loaded JAX, whose threads do not survive a "
+            "this process was forked from one that had started JAX, whose threads do not survive a "
             'fork. Start the processes with "spawn", as with set_start_method("spawn") of '
             f"multiprocessing (of multiprocess, for datasets). JAX is needed since {why_missing}."
         )

@@ -10,7 +10,7 @@ from mep_cli.kernels.signature import Rows
 _COMPARED_LABELS = 32
 
 
-def sides(rows: Rows) -> tuple[jax.Array, jax.Array]:
+def masks_of(rows: Rows) -> tuple[jax.Array, jax.Array]:
     """The masks of the positives and of the negatives, in the scores' shape."""
     shape, marks = rows.scores.shape, rows.marks
     if marks.dtype == jnp.bool_:

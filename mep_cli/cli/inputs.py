@@ -1,0 +1,111 @@
+"""The options that say what a command reads, which `project`, `verify` and `stats` all have."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mep_cli.jobs.inputs.marking import Marking
+from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
+from mep_cli.rules.errors import MepError
+from mep_cli.rules.spelling import Spelling
+
+if TYPE_CHECKING:
+    from mep_cli.jobs.inputs.sources import Sources
+
+Command = Callable[..., int]
+
+_OTHERS: dict[str, Any] = {
+    "positive_columns": Annotated[
+        str | None,
+        typer.Option(
+            metavar="LIST",
+            help="The same positives in every row: positions from 0, as in 0,1, or names of score "
+            "columns.",
+        ),
+    ],
+    "top": Annotated[
+        int | None,
+        typer.Option(
+            metavar="K", min=1, help="The positives are each row's own K highest entries."
+        ),
+    ],
+    "shift": Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=0,
+            help="Each position of a sequence gets the label that is N later, as for next tokens.",
+        ),
+    ],
+    "header": Annotated[
+        bool | None,
+        typer.Option(
+            "--header/--no-header",
+            help="Whether a first line of numbers in a text is its header.",
+            show_default=False,
+        ),
+    ],
+}
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    sides: Mapping[str, str]  # The arguments of the side inputs that were given.
+    marking: Marking
+    header: bool | None
+    spelling: Spelling
+
+    def sources(self, first: str) -> "Sources":
+        from mep_cli.jobs.inputs.sources import parse_sources
+
+        return parse_sources(first, self.sides, self.marking, self.header, self.spelling)
+
+    def check_one_margin(self, margin: object) -> None:
+        if margin is not None and "row_margins" in self.sides:
+            raise MepError("give --margin or --row-margins, and not both.")
+
+
+def with_input_options(command_name: str) -> Callable[[Command], Command]:
+    """Typer sees each of those options in the place of the command's parameter `inputs`."""
+    sides: dict[str, Any] = {
+        name: Annotated[str | None, typer.Option(metavar="SRC", help=side.help)]
+        for name, side in SIDE_INPUTS.items()
+        if side.help and command_name in side.commands
+    }
+
+    def decorate(command: Command) -> Command:
+        parameters = []
+        for name, parameter in inspect.signature(command).parameters.items():
+            if name != "inputs":
+                parameters.append(parameter)
+                continue
+            for option, annotation in (sides | _OTHERS).items():
+                parameters.append(
+                    parameter.replace(name=option, annotation=annotation, default=None)
+                )
+
+        @wraps(command)
+        def gathering(**values: Any) -> int:
+            typed = {p.name: values[p.name] for p in parameters[1:] if values[p.name] != p.default}
+            arguments = {name: values.pop(name) for name in sides}
+            inputs = InputOptions(
+                sides={
+                    name: argument for name, argument in arguments.items() if argument is not None
+                },
+                marking=Marking(
+                    values.pop("positive_columns"), values.pop("top"), values.pop("shift")
+                ),
+                header=values.pop("header"),
+                spelling=Spelling(command_name, given=typed),
+            )
+            return command(inputs=inputs, **values)
+
+        vars(gathering)["__signature__"] = inspect.Signature(parameters)
+        gathering.__annotations__ = {p.name: p.annotation for p in parameters}
+        return gathering
+
+    return decorate

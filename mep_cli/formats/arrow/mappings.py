@@ -1,0 +1,99 @@
+"""Batches that are mappings from names to columns, as `datasets.map` gives them."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from mep_cli.formats.arrow.types import leaf_of, nested_type, stored_leaf
+from mep_cli.formats.arrow.values import from_block, to_block
+from mep_cli.formats.blocks import Block
+from mep_cli.rules.errors import MepError
+
+
+def _may_be_meant(key: str, names: Iterable[str]) -> bool:
+    parts = [part for name in names for part in (name, *name.split(","))]
+    patterns = [pattern for part in parts for pattern in (part, part.split(".")[0])]
+    is_named = any(part == key or part.startswith(f"{key}.") for part in parts)
+    return is_named or any(fnmatchcase(key, pattern) for pattern in patterns)
+
+
+def _is_array(column: Any) -> bool:
+    """Of NumPy, PyTorch or JAX, and not one of objects."""
+    return hasattr(column, "__array__") and str(getattr(column, "dtype", "object")) != "object"
+
+
+def _plain(value: Any) -> Any:
+    """With arrays of other libraries as NumPy's, which Arrow takes if they have one axis."""
+    if _is_array(value):
+        value = np.asarray(value)
+        return list(map(_plain, value)) if value.ndim > 1 else value[()]
+    return value
+
+
+def _as_arrow(batch: Mapping[str, Any], key: str) -> pa.Array | pa.ChunkedArray:
+    # A lazy batch of `datasets` still has the column's own type. Its Python floats would be taken
+    # for float64, and the margin could be lost when they are stored as float32 again.
+    if key in getattr(batch, "keys_to_format", ()) and hasattr(batch, "pa_table"):
+        return batch.pa_table[key]
+    column = batch[key]
+    try:
+        if isinstance(column, pa.Array | pa.ChunkedArray):
+            return column
+        if not _is_array(column):
+            return pa.array(list(map(_plain, column)))
+        values = np.asarray(column)
+        kind = nested_type(values.shape[1:], stored_leaf(values.dtype))
+        return from_block(Block.dense(values, values.shape), kind)
+    except (ValueError, TypeError, RuntimeError, pa.ArrowException) as error:
+        raise MepError(
+            f"batch: column {key!r} cannot be read ({error}). Give lists or NumPy arrays."
+        ) from None
+
+
+def named_columns(batch: Mapping[str, Any], names: Iterable[str]) -> pa.Table:
+    """A table of the columns that `names` may mean. The others, such as images, are not touched."""
+    names = list(names)
+    columns = {
+        key: _as_arrow(batch, key)
+        for key in batch
+        if isinstance(key, str) and _may_be_meant(key, names)
+    }
+    lengths = {key: len(column) for key, column in columns.items()}
+    if len(set(lengths.values())) > 1:
+        raise MepError(f"batch: its columns differ in length ({lengths}). Give each as many items.")
+    rows = next(iter(lengths.values()), 0)
+    # The rest are there by name, for messages and so that no result takes a name that is in use.
+    return pa.table(
+        {key: columns.get(key, pa.nulls(rows)) for key in batch if isinstance(key, str)}
+    )
+
+
+def _as_given(column: pa.ChunkedArray, like: Any) -> Any:
+    if isinstance(like, pa.Array | pa.ChunkedArray):
+        return column
+    if _is_array(like) and not pa.types.is_struct(leaf_of(column.type)):
+        block = to_block(column.combine_chunks())
+        shape = [axis.width for axis in block.axes]
+        if None not in shape:
+            return block.values.reshape(len(column), *filter(None, shape)).copy()
+    return column.to_pylist()
+
+
+def with_columns(
+    batch: Mapping[str, Any], table: pa.Table, changed: Iterable[str], scores: str
+) -> dict[str, Any]:
+    """A dict with the table's columns: the batch's own, but for the `changed` ones.
+
+    Those are NumPy arrays if the first column of `scores` is an array, and else lists.
+    """
+    result = {key: batch[key] for key in batch if not isinstance(key, str)}
+    changed = set(changed)
+    like = next(
+        batch[key] for key in batch if isinstance(key, str) and _may_be_meant(key, [scores])
+    )
+    for name in table.column_names:
+        result[name] = _as_given(table[name], like) if name in changed else batch[name]
+    return result

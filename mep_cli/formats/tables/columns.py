@@ -1,0 +1,61 @@
+"""The array that one or several columns of a table make."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mep_cli.formats.blocks import Block
+from mep_cli.formats.contents import Content
+from mep_cli.formats.interface import Array, ReadPlan
+from mep_cli.formats.tables import joining
+from mep_cli.formats.tables.table import Column, Table
+from mep_cli.rules.notes import Note
+
+
+class Columns(Array):
+    """One column, one column for each class, or columns of lists that are joined end to end."""
+
+    file: Table
+
+    def __init__(self, table: Table, columns: Sequence[Column], content: Content) -> None:
+        self.file, self.columns, self._content = table, list(columns), content
+        self.keys = tuple(table.name_of(column) for column in columns)
+        shown = self.keys if len(columns) <= 4 else (self.keys[0], "...", self.keys[-1])
+        self.name = f"{table.name}:{','.join(shown)}" if table.has_header else table.name
+        self.is_joined = len(columns) > 1 and not all(map(table.is_scalar, columns))
+        if self.is_joined:
+            dtypes, shapes = zip(*(table.describe([c], content) for c in columns), strict=True)
+            self.dtype, inner = np.result_type(*dtypes), joining.joined_shape(shapes, self.name)
+            if len(set(dtypes)) > 1 and content == "scores":
+                widened = f"{table.name}: columns of mixed dtypes were widened to {self.dtype}."
+                table.notes.append(Note(widened))
+            self.column_shapes = list(shapes)
+        else:
+            self.dtype, inner = table.describe(columns, content)
+            self.column_shapes = [inner] if len(columns) == 1 else [()] * len(columns)
+        self.shape = (table.rows, *inner)
+        self._queue = table.subscribe()
+
+    def blocks(self, plan: ReadPlan) -> Iterator[Block]:
+        while self._queue or self.file.advance(plan):
+            batch = self._queue.popleft()
+            if self.is_joined:
+                parts = [batch.block([column], self._content) for column in self.columns]
+                block = joining.join_rows(parts, self.dtype, self.name)
+            else:
+                block = batch.block(self.columns, self._content)
+            yield replace(block, batch=batch)
+
+    def by_column(self, block: Block) -> list[Block]:
+        """Each column's part of a block that is laid out like one of ours."""
+        if self.is_joined:
+            parts = [block.batch.block([column], self._content) for column in self.columns]
+            return joining.split_rows(block, parts)
+        count = len(self.columns)
+        if count == 1:
+            return [block]
+        values = block.values.reshape(-1, count).T.copy()
+        if block.missing is None:
+            return [Block(column, ()) for column in values]
+        return [Block(column, (), block.missing[i::count]) for i, column in enumerate(values)]

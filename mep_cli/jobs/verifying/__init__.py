@@ -1,0 +1,1 @@
+"""What `verify` needs beside the inputs that all commands have."""

@@ -1,0 +1,79 @@
+"""Opens the inputs of `verify`, which takes the same options as `project` had."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+from mep_cli.formats.interface import Array, File
+from mep_cli.jobs.inputs.arrays import Arrays
+from mep_cli.jobs.inputs.opening import find_arrays, open_files
+from mep_cli.jobs.inputs.sources import Source, Sources
+from mep_cli.jobs.verifying.check import Check, completed
+from mep_cli.rules.errors import MepError
+
+
+def _beside_the_scores(sources: Sources, files: Mapping[str, File]) -> Sources:
+    """A :NAME that the targets' file lacks is in that of the scores, and so are their own ids."""
+    if "scores" not in sources.sides:
+        return sources
+    ours, theirs = sources.first.path, sources.sides["scores"].path
+
+    def find(side: str, source: Source) -> Source:
+        if source.path != ours or source.name is None or not files[theirs].has(source.name):
+            return source
+        is_here = side != "ids" and files[ours].has(source.name)
+        return source if is_here else replace(source, path=theirs)
+
+    return replace(sources, sides={side: find(side, s) for side, s in sources.sides.items()})
+
+
+def _added_ids(sources: Sources, file: File) -> str | None:
+    """The name of the ids that `project` wrote beside the targets, if it did."""
+    if "ids" not in sources.sides:
+        return None
+    ids, own = sources.sides["ids"], sources.first.name or file.metadata.get("mep.name")
+    scores = sources.sides.get("scores", sources.first)
+    in_place = ids.name if ids.path in (scores.path, sources.first.path) else None
+    names = [own and f"{own}_ids", in_place, "target_ids"]
+    return next((name for name in names if name and file.has(name)), None)
+
+
+def _with_target_ids(sources: Sources, files: Mapping[str, File]) -> Sources:
+    name = _added_ids(sources, files[sources.first.path])
+    written, given = Source(sources.first.path, name), sources.sides.get("ids")
+    if name is None:
+        return sources
+    if written != given:
+        side = "target_ids" if "scores" in sources.sides else "ids"
+        return replace(sources, sides={**sources.sides, side: written})
+    if "scores" in sources.sides and name == f"{sources.first.name}_ids":
+        raise MepError(
+            f"--ids :{name} are the ids of the targets, which verify finds by itself. Give --ids "
+            "those of the scores, as project had them."
+        )
+    return sources
+
+
+def _led_by_the_scores(levels: Array, sides: dict[str, Array]) -> tuple[Array, dict[str, Array]]:
+    """The scores give the rows their shape, and the levels are one more input beside them."""
+    if "scores" not in sides:
+        raise MepError(
+            f"{levels.name}: holds levels, which can only be checked against their scores. Add "
+            "--scores or, if they are targets, --no-levels."
+        )
+    others = {name: array for name, array in sides.items() if name != "scores"}
+    return sides["scores"], {"levels": levels, **others}
+
+
+@contextmanager
+def open_for_check(sources: Sources, check: Check) -> Iterator[tuple[Arrays, Check]]:
+    with open_files(sources) as files:
+        sources = _beside_the_scores(sources, files)
+        holds_levels = files[sources.first.path].metadata.get("mep.content") == "levels"
+        if not (holds_levels if check.levels is None else check.levels):
+            sources = _with_target_ids(sources, files)
+        first, sides = find_arrays(sources, files)
+        check = completed(check, first, "row_margins" in sides)
+        if check.levels:
+            first, sides = _led_by_the_scores(first, sides)
+        yield Arrays(first, sides, sources), check

@@ -1,0 +1,196 @@
+"""Positives by place, rank or name; margins by row; limits; and what verify and stats add."""
+
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from support.cases import digits_like, expected, own_top
+from support.jobs import assert_close, load, save, solved
+from support.oracles import DTYPES, assert_same_bits
+
+
+def test_positive_columns_by_position_and_by_name(mep, refused, sample, projected):
+    assert_same_bits(
+        projected("s.npy", "--positive-columns 3,0"), expected(sample.scores, [1, 0, 0, 1, 0])
+    )
+    refused("project s.npy --positive-columns 5 --margin 1", "position 5", "from 0")
+    refused("project s.npy --positive-columns cat --margin 1", "'cat' is neither")
+    save("in.parquet", **{"1": [2.0], "0": [3.0]})
+    assert "Warning" in mep("project in.parquet:1,0 --positive-columns 1 --margin 1").err
+    assert load("in.mep.parquet") == {"1": [3], "0": [2]}
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
+def test_labels_that_are_names_of_classes(kind, mep, refused):
+    Path("in.csv").write_text("id,cat,none,y\na,2.0,3.0,cat\nb,3.0,2.0,none\nc,2.0,3.0,\n")
+    if kind != "csv":
+        save(
+            f"in.{kind}", cat=[2.0, 3.0, 2.0], none=[3.0, 2.0, 3.0], y=[["cat"], ["none", None], []]
+        )
+    mep(f"project in.{kind}:cat,none --labels :y --margin 1 -o out.jsonl:t")
+    assert load("out.jsonl")["t"] == [[3, 2], [2, 3], [2, 3]]
+    np.save("y.npy", ["cat", "none", ""])
+    mep(f"verify out.jsonl:t --labels y.npy --margin 1 --scores in.{kind}:cat,none")
+    np.save("y.npy", ["cat", "cow", ""])
+    refused(
+        f"project in.{kind}:cat,none --labels y.npy --margin 1", "'cow' at row 1", "'cat', 'none'"
+    )
+    refused("project out.jsonl:t --labels y.npy --margin 1", "no names")
+
+
+@pytest.mark.parametrize("kernel", ["native", "portable"])
+def test_top_margins_and_limits_together(kernel, mep):
+    scores = np.round(digits_like(300, 9)[0], 1).reshape(3, 100, 9)
+    rng = np.random.default_rng(0)
+    where, margins = rng.random(scores.shape) < 0.8, rng.random((3, 100))
+    np.savez("in", x=scores, w=where, m=margins)
+    job = "--top 2 --where :w --row-margins :m --bounds -1 1.5"
+    summary = mep(
+        f"project in.npz:x {job} --move negatives --kernel {kernel} --chunk-rows 70 --json"
+    ).json
+    right = expected(
+        scores, own_top(scores, 2, where), margins, where=where, bounds=(-1, 1.5), move="negatives"
+    )
+    assert_same_bits(np.load("in.mep.npz")["x"], right)
+    assert (
+        summary["margin"] is None and summary["rows_moved"] == (right != scores).any(axis=-1).sum()
+    )
+    check = f"verify in.mep.npz:x {job}"
+    mep(check)
+    mep(f"{check} --scores in.npz:x --move negatives")
+    mep(f"{check} --scores in.npz:x", status=1)
+    assert "outside the bounds" in mep(f"{check} --bounds -1 1", status=1).out
+    report = mep(f"stats in.mep.npz:x {job} --json").json
+    assert (report["margins"][0]["share"], report["rows_out_of_bounds"]) == (1, 0)
+    assert "leave the bounds" in mep(f"stats in.npz:x {job} --plot gaps.png").out
+
+
+def test_verify_takes_the_top_from_the_scores(mep):
+    np.save("s.npy", [[2.0, 2.0]])
+    np.save("t.npy", [[1.5, 2.5]])
+    mep("verify t.npy --top 1 --margin 1")
+    mep("verify t.npy --top 1 --margin 1 --scores s.npy", status=1)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "jsonl"])
+def test_ragged_rows_with_a_top_and_margins_of_their_own(kind, mep):
+    rng = np.random.default_rng(0)
+    rows = [rng.standard_normal(n).tolist() for n in (5, 0, 2, 40, 3)]
+    save(f"in.{kind}", x=rows, m=[1, 2, 3, 4, 0.5])
+    mep(f"project in.{kind}:x --top 2 --row-margins :m")
+    right = [
+        solved(row, own_top(np.array(row), 2), m)
+        for row, m in zip(rows, [1, 2, 3, 4, 0.5], strict=True)
+    ]
+    assert_close(load(f"in.mep.{kind}")["x"], right)
+    mep(f"verify in.mep.{kind}:x --scores in.{kind}:x --top 2 --row-margins :m")
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("project s.npy --top 1 --mask m.npy --margin 1", "exactly one"),
+        ("project s.npy --top 0 --margin 1", "--top"),
+        ("project s.npy --top 1 --margin 1 --row-margins y.npy", "not both"),
+        ("project s.npy --top 1 --row-margins m.npy", "m.npy"),
+        ("project s.npy --top 1 --row-margins bad.npy", "in row 3, the margin is -1"),
+        ("project s.npy --top 1 --row-margins y.npy --bounds 0 2", "less than the margin"),
+        ("project s.npy --top 1 --margin 2 --bounds 0 1", "less than the margin"),
+        ("project s.npy --top 1 --margin 1 --shift 1", "--shift goes with --labels"),
+        ("project s.npy --labels y.npy --label-scores y.npy --margin 1", "goes with --ids"),
+        ("project s.npy --groups y.npy --ids s.npy --margin 1", "cannot go with --ids"),
+        ("verify s.npy --top 1 --margin 1 --move positives", "--scores"),
+        ("verify s.npy --top 1 --margin 1 --levels", "--scores"),
+        ("verify s.npy --top 1", "--margin"),
+        ("stats s.npy --top 1 --move negatives", "--move"),
+        ("stats s.npy --top 1 --against y.npy", "does not fit"),
+    ],
+)
+def test_refusals(command, words, sample, refused):
+    np.save("bad.npy", np.where(np.arange(12) == 3, -1, 1))
+    refused(command, words)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "feather", "safetensors"])
+def test_verify_takes_its_options_from_the_file(kind, mep, sample):
+    options = "--margin 0.3 --norm l1 --dtype bfloat16 --bounds -1 1 --move positives"
+    for content in ("", "--levels"):
+        mep(f"project s.npy --mask m.npy {options} {content} -o t.{kind}")
+        report = mep(f"verify t.{kind} --mask m.npy --scores s.npy --json").json
+        assert (report["margin"], report["norm"]) == (0.3, "l1")
+        mep(f"verify t.{kind} --mask m.npy --scores s.npy --margin 0.5", status=1)
+    assert "--scores" in mep(f"verify t.{kind} --mask m.npy", status=2).err
+
+
+def test_metadata_speaks_only_of_the_last_result(mep, sample):
+    save("in.parquet", x=list(sample.scores), y=sample.labels)
+    mep("project in.parquet:x --labels :y --margin 1 --bounds -9 9 -o a.parquet:first")
+    mep("project a.parquet:x --labels :y --margin 2 --norm l1 --levels -o b.parquet:second")
+    assert b"mep.bounds" not in pq.read_schema("b.parquet").metadata
+    mep("verify b.parquet:first --labels :y --scores :x --margin 1")
+    mep("verify b.parquet:second --labels :y --scores :x")
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("norm", ["l2", "l1"])
+def test_verify_rejects_wrong_levels(norm, dtype, mep):
+    scores, labels, _ = digits_like(40, 5, dtype)
+    np.save("s.npy", scores)
+    np.save("y.npy", labels)
+    job = f"--labels y.npy --margin 0.5 --norm {norm} --levels"
+    mep(f"project s.npy {job}")
+    mep(f"verify s.levels.npy --scores s.npy {job}")
+    levels = np.load("s.levels.npy").view(dtype)
+    moved = np.isfinite(levels[:, 0]).sum()
+    for change in ([9, 9], [-0.25, 0], [0, -0.25], [0, 0.25], [-np.inf, np.inf], [np.nan, 0]):
+        np.save("bad.npy", (levels + np.array(change)).astype(dtype))
+        report = mep(f"verify bad.npy --scores s.npy {job} --json", status=1).json
+        assert report["rows_violating"] + report["rows_not_optimal"] >= moved
+
+
+def test_stats_against_a_lower_precision(mep):
+    scores = digits_like(3000, 6, np.float64)[0] / 20 + 3
+    other = scores.astype(DTYPES[1])
+    other[0, 0] = np.nan
+    np.save("s.npy", scores)
+    np.save("o.npy", other)
+    mask = own_top(scores, 1)
+    ours, theirs = (
+        x[mask] - np.where(mask, -np.inf, x).max(axis=1) for x in (scores, other.astype(float))
+    )
+    flipped = (ours > 0) & ~(theirs > 0)
+    job = "stats s.npy --top 1 --against o.npy"
+    report = mep(f"{job} --margin 0.001 --margin 0.01 --json").json
+    assert report["rows_flipped"] == flipped.sum() > 100
+    assert report["greatest_gap_flipped"] == ours[flipped].max()
+    assert [m["rows_flipped"] for m in report["margins"]] == [
+        (flipped & (ours >= m)).sum() for m in (0.001, 0.01)
+    ]
+    assert report["gap_lost"]["95%"] == pytest.approx(np.nanquantile(ours - theirs, 0.95))
+    assert f"{flipped.sum():,} rows flipped" in mep(job).out
+
+
+@pytest.mark.parametrize(
+    ("command", "suggested"),
+    [
+        ("lists.parquet:neg --labels 0", "--positive-columns 0"),
+        ("lists.parquet", "lists.parquet:pos,neg --positive-columns pos"),
+        ("lists.parquet --positive-columns 0", "lists.parquet:pos,neg --positive-columns pos"),
+        ("long.csv:score --labels :label -o t.csv", "--by :query --mask :label"),
+        ("long.csv:score", "--by :query --mask :label"),
+        ("long.csv:score --positive-columns 0 --norm l1", "--by :query"),
+        ("top.npz:logits --labels :token", "--ids :ids --label-scores :token_logit"),
+        ("top.npz:logits --labels :token --ids :ids", "--move positives"),
+    ],
+)
+def test_an_error_leads_to_a_command_that_works(command, suggested, mep):
+    save("lists.parquet", neg=[[3.0, 1.0]], pos=[[2.0]])
+    Path("long.csv").write_text(
+        "split,doc,query,score,label\nt,a,x,1.5,1\nt,b,x,2.5,0\nt,c,y,1.5,1\nt,d,y,0.5,0\n"
+    )
+    np.savez("top", logits=[[3.0, 2.0]], ids=[[7, 8]], token=[9], token_logit=[0.0], total=[4.0])
+    advice = mep(f"project {command} --margin 1", status=2).err.rpartition("run:  mep ")[2]
+    assert suggested in advice and "--margin 1" in advice
+    assert mep([*shlex.split(advice), "--json"]).json["rows_moved"] == 1
