@@ -3,32 +3,22 @@
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from mep_cli.bench.processes import Cost, mep_command, run
 from mep_cli.bench.timing import Part, Result, Setup
-from mep_cli.bench.workloads import MARGIN, Shape, labels_of, normal, random_mask
-from mep_cli.rules.errors import MepError
+from mep_cli.bench.workloads import Shape, labels_of, normal, random_mask
 from mep_cli.storage.scratch import scratch_folder
 
 _SECTION = "Whole commands, on float32 rows of 1,000 classes with one positive"
 _CLASSES = 1000
 _SHARDS = 200
 
-# A child's peak memory starts from its parent's, so a small process stands between.
-_LAUNCHER = """
-import os, sys, time
-start = time.perf_counter()
-_, status, usage = os.wait4(os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ), 0)
-print(time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
-sys.exit(status != 0)
-"""
 _REWRITE = """
 import os, sys, pyarrow.parquet as pq
 table = pq.read_table(sys.argv[1])
@@ -45,41 +35,19 @@ for i in range(int(sys.argv[1])):
 """
 
 
-@dataclass(frozen=True)
-class _Cost:
-    seconds: float
-    megabytes: float
-
-
-def _run(folder: Path, command: list[str]) -> _Cost:
-    done = subprocess.run(
-        [sys.executable, "-Sc", _LAUNCHER, *command], cwd=folder, capture_output=True, text=True
-    )
-    if done.returncode:
-        raise MepError(f"a timed command failed: {(done.stderr + done.stdout).strip()[-400:]}")
-    return _Cost(*map(float, done.stdout.split()[-2:]))
-
-
-def _race(setup: Setup, folder: Path, commands: Mapping[str, list[str]]) -> dict[str, _Cost]:
+def _race(setup: Setup, folder: Path, commands: Mapping[str, list[str]]) -> dict[str, Cost]:
     """Whatever a command writes as "out" is removed, and the disk is idle, before the next."""
-    costs: dict[str, list[_Cost]] = {name: [] for name in commands}
+    costs: dict[str, list[Cost]] = {name: [] for name in commands}
     for _ in range(setup.repeats or 5):
         for name, command in commands.items():
             shutil.rmtree(folder / "out", ignore_errors=True)
             (folder / "out").unlink(missing_ok=True)
             os.sync()
-            costs[name].append(_run(folder, command))
+            costs[name].append(run(folder, command))
     return {
-        name: _Cost(statistics.median(c.seconds for c in runs), max(c.megabytes for c in runs))
+        name: Cost(statistics.median(c.seconds for c in runs), max(c.megabytes for c in runs))
         for name, runs in costs.items()
     }
-
-
-def _mep(setup: Setup, command: str, *arguments: str) -> list[str]:
-    options = ["--margin", str(MARGIN), "--norm", setup.norms[0], "-q"]
-    if command == "project":
-        options += ["--device", setup.device, "--kernel", setup.asked_kernel]
-    return [sys.executable, "-m", "mep_cli", command, *arguments, *options]
 
 
 def _python(code: str, *arguments: str) -> list[str]:
@@ -98,7 +66,7 @@ def _save(folder: Path, name: str, scores: np.ndarray, mask: np.ndarray) -> list
 
 
 def _results(
-    work: str, costs: Mapping[str, _Cost], ratios: Mapping[str, tuple[float, str]]
+    work: str, costs: Mapping[str, Cost], ratios: Mapping[str, tuple[float, str]]
 ) -> list[Result]:
     """`ratios` has, for some commands, the figure and what it compares."""
     return [
@@ -122,17 +90,19 @@ def _npy(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
         _save(folder, name, scores[:rows], mask[:rows]) for name, rows in sizes.items()
     )
     del scores, mask
-    _run(folder, _mep(setup, "project", *big, "-o", "targets.npy"))
+    run(folder, mep_command(setup, "project", *big, "-o", "targets.npy"))
     costs = _race(
         setup,
         folder,
         {
             "cp and sync": ["sh", "-c", "cp big.npy out && sync out"],
-            "project": _mep(setup, "project", *big, "-o", "out"),
-            "project, a tenth": _mep(setup, "project", *tenth, "-o", "out"),
-            "project, 8 rows": _mep(setup, "project", *tiny, "-o", "out"),
+            "project": mep_command(setup, "project", *big, "-o", "out"),
+            "project, a tenth": mep_command(setup, "project", *tenth, "-o", "out"),
+            "project, 8 rows": mep_command(setup, "project", *tiny, "-o", "out"),
             "import jax": _python("import jax"),
-            "verify --scores": _mep(setup, "verify", "targets.npy", *big[1:], "--scores", big[0]),
+            "verify --scores": mep_command(
+                setup, "verify", "targets.npy", *big[1:], "--scores", big[0]
+            ),
         },
     )
     copy, whole, part, start, jax, verify = (cost.seconds for cost in costs.values())
@@ -165,12 +135,14 @@ def _parquet(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
     del scores, mask, logits, table, rows
 
     def project(name: str, output: str = "out") -> list[str]:
-        return _mep(setup, "project", f"{name}.parquet:logits", "--labels", ":label", "-o", output)
+        return mep_command(
+            setup, "project", f"{name}.parquet:logits", "--labels", ":label", "-o", output
+        )
 
-    _run(folder, project("big", "targets.parquet"))
-    _run(
+    run(folder, project("big", "targets.parquet"))
+    run(
         folder,
-        _mep(
+        mep_command(
             setup,
             "verify",
             "targets.parquet:logits",
@@ -208,8 +180,8 @@ def _shards(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
         setup,
         folder,
         {
-            "one file": _mep(setup, "project", *whole, "-o", "out"),
-            "shards": _mep(setup, "project", "shards", "--mask", "mask-shards", "-o", "out"),
+            "one file": mep_command(setup, "project", *whole, "-o", "out"),
+            "shards": mep_command(setup, "project", "shards", "--mask", "mask-shards", "-o", "out"),
             "create and sync": _python(_CREATE, str(_SHARDS)),
             "create none": _python(_CREATE, "0"),
         },

@@ -38,6 +38,12 @@ def bench(
     files: Annotated[
         bool, typer.Option("--files", help="Time whole commands on files, with their memory.")
     ] = False,
+    row_options: Annotated[
+        bool,
+        typer.Option(
+            "--options", help="Time --ids, --top, --bounds and --by against the plain command."
+        ),
+    ] = False,
     megabytes: Annotated[
         int | None,
         typer.Option(
@@ -74,13 +80,14 @@ def bench(
       mep bench --suite --files
     """
     from mep_cli.bench import commands, hardware, projections, training
+    from mep_cli.bench.options import parts as option_parts
     from mep_cli.bench.timing import Setup
     from mep_cli.bench.workloads import Shape
 
-    is_single = not (suite or files or scores)
+    is_single = not (suite or files or scores or row_options)
     options.refuse_unless(
         is_single,
-        "shapes one workload, but --suite, --files and --scores have their own.",
+        "shapes one workload, but --suite, --files, --options and --scores have their own.",
         rows=rows,
         classes=classes,
         positives=positives,
@@ -104,6 +111,8 @@ def bench(
         )
     if files:
         parts += commands.parts(setup, megabytes or 1000)
+    if row_options:
+        parts += option_parts(setup)
 
     results: list[Result] = []
     with printing.progress_bar("Timing", "workloads", quiet) as progress:

@@ -118,6 +118,7 @@ def project_batch(
 
 
 _DEFAULTS = project_batch.__kwdefaults__ or {}
+_COLUMNS = [name for name, side in SIDE_INPUTS.items() if side.help]
 
 
 def _margin(margin: Any, row_margins: str | None) -> float | None:
@@ -146,7 +147,7 @@ def _listed(columns: Any) -> str:
 
 
 def _sources(scores: str, marking: Marking, spelling: Spelling) -> Sources:
-    sides = {name: column for name, column in spelling.given.items() if name in SIDE_INPUTS}
+    sides = {name: column for name, column in spelling.given.items() if name in _COLUMNS}
     for name, column in {
         "scores": scores,
         "output": spelling.given.get("output", ""),

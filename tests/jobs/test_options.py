@@ -186,7 +186,7 @@ def test_stats_against_a_lower_precision(mep):
     ],
 )
 def test_an_error_leads_to_a_command_that_works(command, suggested, mep):
-    save("lists.parquet", neg=[[3.0, 1.0]], pos=[[2.0]])
+    save("lists.parquet", neg=[[3.0, 2.5]], pos=[[2.0]])
     Path("long.csv").write_text(
         "split,doc,query,score,label\nt,a,x,1.5,1\nt,b,x,2.5,0\nt,c,y,1.5,1\nt,d,y,0.5,0\n"
     )

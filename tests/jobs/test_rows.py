@@ -149,7 +149,8 @@ def test_by_across_every_border(kind, key, mep):
         assert_close(result.pop("x"), LINE_TARGETS)
         assert result == {name: lines(key)[name] for name in ("q", "hit")}
     mep(f"verify in.mep.{kind}:x --scores in.{kind}:x {BY}")
-    assert mep(f"stats in.{kind}:x {BY} --json").json["worst"][0]["key"] in lines(key)["q"]
+    worst = mep(f"stats in.{kind}:x {BY} --json").json["worst"][0]
+    assert str(worst["key"]) == str(key(worst["row"]))
     mep(f"project in.{kind}:x {BY} --levels -o levels.{kind}:bounds")
     assert len(load(f"levels.{kind}")["bounds"]) == len(LINE_TARGETS)
     mep(f"verify levels.{kind}:bounds --levels --scores :x {BY}")
@@ -169,18 +170,17 @@ def test_by_from_arrays_to_every_format(shape, output, mep):
         )
 
 
-def test_by_with_ids_labels_and_margins_on_each_line(mep, refused, piped):
-    head = "q;doc;x;y;own;m;live\n"
-    text = (
-        head
-        + "007;a;3,0;z;0;1;1\n007;b;2,0;z;0;1;1\n007;c;9,0;z;0;1;0\n7;a;2,0;a;;3;1\n7;b;3,0;a;;3;1\n"
-    )
-    job = "project :x --by :q --ids :doc --labels :y --label-scores :own --row-margins :m --where :live"
-    right = (
-        head
-        + "007;a;1,0;z;0;1;1\n007;z;2,0;z;0;1;1\n007;c;9,0;z;0;1;0\n7;a;4,0;a;;3;1\n7;b;1,0;a;;3;1\n"
-    )
-    assert piped(job, text.encode()).decode() == right
+def test_by_with_ids_labels_and_margins_on_each_line(piped):
+    text = """q;doc;x;y;own;m;live
+007;a;{},0;z;0;1;1
+007;{};{},0;z;0;1;1
+007;c;9,0;z;0;1;0
+7;a;{},0;a;;3;1
+7;b;{},0;a;;3;1
+"""
+    job = "--by :q --ids :doc --labels :y --label-scores :own --row-margins :m --where :live"
+    written = piped(f"project :x {job}", text.format(3, "b", 2, 2, 3).encode())
+    assert written.decode() == text.format(1, "z", 2, 4, 1)
 
 
 @pytest.mark.parametrize(
