@@ -76,7 +76,7 @@ def _bounds(folder: Path, entries: int) -> tuple[_Command, _Command]:
     return plain, _Command(plain.scores, plain.sides, bounds=(0, 1))
 
 
-def _by(folder: Path, entries: int) -> tuple[_Command, _Command]:
+def _by(folder: Path, entries: int, key_type: str) -> tuple[_Command, _Command]:
     """The same table, with a list on each line or with one candidate on each."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -86,12 +86,13 @@ def _by(folder: Path, entries: int) -> tuple[_Command, _Command]:
         normal(rows, 100).reshape(-1),
         (_labels(rows, 100)[:, None] == np.arange(100)).reshape(-1),
     )
+    keys = pa.array(np.arange(rows)).cast(key_type)
     lists = {
-        "query": np.arange(rows),
+        "query": keys,
         "x": pa.FixedSizeListArray.from_arrays(scores, 100),
         "hit": pa.FixedSizeListArray.from_arrays(mask, 100),
     }
-    lines = {"query": np.arange(rows).repeat(100), "x": scores, "hit": mask}
+    lines = {"query": keys.take(np.arange(rows).repeat(100)), "x": scores, "hit": mask}
     for name, columns in (("lists", lists), ("lines", lines)):
         pq.write_table(pa.table(columns), folder / f"{name}.parquet", use_dictionary=["query"])
     return (
@@ -104,7 +105,8 @@ _WORKLOADS: dict[str, _Workload] = {
     "--ids, 32 entries, .npz": _ids,
     "--top 8 of 64, .npy": _top,
     "--bounds, rows of 100, .npy": _bounds,
-    "--by, rows of 100, Parquet": _by,
+    "--by integers, rows of 100, Parquet": partial(_by, key_type="int64"),
+    "--by strings, rows of 100, Parquet": partial(_by, key_type="string"),
 }
 
 

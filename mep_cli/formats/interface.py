@@ -36,6 +36,7 @@ class ReadPlan:
 
     chunk_rows: int | None = None  # If the user gave none, blocks are sized by their bytes.
     carries: Mapping["File", Carry] = field(default_factory=dict)
+    items_are_entries: bool = False  # Whether many items make a row.
 
     def carry(self, file: "File") -> Carry:
         return self.carries.get(file, "nothing")
@@ -44,7 +45,8 @@ class ReadPlan:
         if self.chunk_rows:
             return max(1, self.chunk_rows // max(1, item_rows))
         # A row's results take room too, however narrow it is.
-        return max(1, int(CHUNK_BYTES // max(item_bytes, 32 * item_rows, 1)))
+        least_bytes = 8 if self.items_are_entries else 32 * item_rows
+        return max(1, int(CHUNK_BYTES // max(item_bytes, least_bytes, 1)))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import pytest
 from support.cases import digits_like, expected
 
 from mep_cli import MepError
-from mep_cli.bench import projections, workloads
+from mep_cli.bench import options, projections, workloads
 from mep_cli.bench.checking import check
 
 
@@ -53,7 +53,16 @@ def test_a_wrong_result_is_not_timed():
 
 
 @pytest.mark.parametrize(
-    "options", ["--classes 3 --positives 3", "--suite --rows 5", "--megabytes 1", "--mask m.npy"]
+    "flags", ["--classes 3 --positives 3", "--suite --rows 5", "--megabytes 1", "--mask m.npy"]
 )
-def test_bad_options(options, refused):
-    refused(f"bench {options}", "--")
+def test_bad_options(flags, refused):
+    refused(f"bench {flags}", "--")
+
+
+@pytest.mark.slow
+def test_options_against_the_plain_command(mep, monkeypatch):
+    monkeypatch.setattr(options, "ENTRIES", 3200)
+    results = mep("bench --options --norm l1 --repeats 1 --json").json["results"]
+    timed = {r["work"].split()[0].strip(",") for r in results if r["ratios"]["plain"] > 0}
+    assert timed == {"--ids", "--top", "--bounds", "--by"}
+    assert all(result["peak_megabytes"] > 10 for result in results)

@@ -34,9 +34,14 @@ def leaf_values(array: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 def _objects(array: pa.Array) -> np.ndarray:
-    """Strings. Keys and ids repeat, so each distinct one is made only once."""
-    coded = array.cast(without_views(array.type)).dictionary_encode()
-    return np.array([*coded.dictionary.to_pylist(), None], object)[leaf_values(coded.indices)[0]]
+    """Strings. Keys come in runs and ids repeat, so each distinct one is made only once."""
+    import pyarrow.compute as pc  # It is slow to import, and numbers do without it.
+
+    runs = pc.run_end_encode(array.cast(without_views(array.type)), run_end_type=pa.int64())
+    coded = runs.values.dictionary_encode()
+    distinct = np.array([*coded.dictionary.to_pylist(), None], object)
+    lengths = np.diff(leaf_values(runs.run_ends)[0], prepend=0)
+    return distinct[leaf_values(coded.indices)[0]].repeat(lengths)
 
 
 def _bits(array: pa.Array, buffer: int, invert: bool = False) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Reads a command's arrays as chunks of rows whose side inputs are checked."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 import numpy as np
@@ -61,6 +61,7 @@ class Chunks:
         side_dtype: np.dtype | None = None,
         move: Move = "both",
     ) -> None:
+        plan = replace(plan, items_are_entries=arrays.is_long)
         self._arrays, self._plan, self._dtype, self._side_dtype = arrays, plan, dtype, side_dtype
         self._entry_marks = EntryMarks(arrays, move == "positives")
         self._first_row = 0

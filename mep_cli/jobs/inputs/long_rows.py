@@ -33,6 +33,14 @@ def show_key(key: object) -> str:
     return repr(key[:60] if isinstance(key, str | bytes) else key)
 
 
+def _changes(keys: np.ndarray) -> np.ndarray:
+    """The indices of the keys that differ from the one before."""
+    # Objects are slow to compare, but those at one address are equal.
+    quick = np.frombuffer(keys.tobytes(), np.intp) if keys.dtype.hasobject else keys
+    maybe = np.flatnonzero(quick[1:] != quick[:-1]) + 1
+    return maybe[keys[maybe] != keys[maybe - 1]]
+
+
 def _first_key(source: Source, header: bool | None) -> object:
     """None if it cannot be read, which that shard's own run will report."""
     with suppress(MepError):
@@ -78,10 +86,18 @@ class LongRows:
                 f"{self._name}: entry {self._lines + int(null.argmax())} has no key. "
                 "Give every line one, or remove those without."
             )
-        starts = np.flatnonzero(keys[1:] != keys[:-1]) + 1
+        starts = _changes(keys)
         if not self._keys or keys[:1].tolist()[0] != self._keys[-1]:
             starts = np.concatenate([[0], starts])
-        for start, key in zip(starts.tolist(), keys[starts].tolist(), strict=True):
+        fresh = keys[starts].tolist()
+        if len(set(fresh)) < len(fresh) or not self._seen.isdisjoint(fresh):
+            self._refuse_return(starts, fresh)
+        self._seen.update(fresh)
+        self._keys += fresh
+        return starts
+
+    def _refuse_return(self, starts: np.ndarray, keys: list[object]) -> None:
+        for start, key in zip(starts, keys, strict=True):
             if key in self._seen:
                 raise MepError(
                     f"{self._name}: the key {show_key(key)} comes back at entry "
@@ -89,8 +105,6 @@ class LongRows:
                     "stable sort, so that those of a row are together."
                 )
             self._seen.add(key)
-            self._keys.append(key)
-        return starts
 
     def _for_each_row(self, name: str, block: Block, rows: Axis) -> Block:
         """An input that has a value for each row repeats it on each of the row's lines."""
