@@ -38,6 +38,7 @@ _OTHERS: dict[str, Any] = {
         typer.Option(
             metavar="N",
             min=0,
+            max=2**31,
             help="Each position of a sequence gets the label that is N later, as for next tokens.",
         ),
     ],

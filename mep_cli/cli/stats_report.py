@@ -11,8 +11,7 @@ from mep_cli.cli.printing import count, say, say_table
 from mep_cli.rules.notes import Note
 
 if TYPE_CHECKING:
-    from mep_cli.checks.gaps import Gaps
-    from mep_cli.jobs.stats import Stats, Survey
+    from mep_cli.jobs.stats import Gaps, Stats, Survey
 
 _QUANTILES = {
     "min": 0,
@@ -75,7 +74,9 @@ def report_of(found: "Stats", survey: "Survey", sides: Collection[str]) -> dict[
         report["gap_lost"] = _quantiles(found.lost)
     if lacking := counts["lacking_a_label"]:
         advice = "Give the labels' own scores to --label-scores."
-        report["notes"].append(Note(f"{count(lacking, 'invalid row')} lack a label. {advice}"))
+        report["notes"].append(
+            Note(f"A label is absent in {count(lacking, 'invalid row')}. {advice}")
+        )
     return report
 
 

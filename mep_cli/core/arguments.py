@@ -4,15 +4,14 @@ Shapes are checked always. Values are checked if they are concrete; a wrong one 
 cannot raise, so it makes its row invalid.
 """
 
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mep_cli.core.top import own_top
 from mep_cli.kernels import keys
-from mep_cli.kernels.sharding import by_rows
 from mep_cli.kernels.signature import Rows
 from mep_cli.rules import marks
 from mep_cli.rules.dtypes import cast, target_dtype, working_dtype
@@ -22,7 +21,6 @@ from mep_cli.rules.margins import check_margin_shape, enforced_margin
 from mep_cli.rules.marks import Terms
 from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.rows import check_count
-from mep_cli.rules.top import top_mask
 
 # A NumPy or JAX array, a number, or nested lists of numbers.
 ArrayLike = Any
@@ -68,17 +66,6 @@ def _mask(name: str, value: ArrayLike, shape: tuple[int, ...], axis: int) -> tup
     if mask.dtype == np.bool_:
         return mask, None
     return mask == 1, ((mask != 0) & (mask != 1)).any(axis=-1, keepdims=True)
-
-
-@partial(jax.jit, static_argnums=1)
-def _own_top(rows: Rows, k: int) -> jax.Array:
-    scores, _, where, _ = by_rows(jax.lax.stop_gradient(rows))
-    live = True if where is None else where
-    ranks = keys.to_float(keys.to_key(scores))
-    ranks = jnp.where(live, jnp.where(jnp.isnan(ranks), np.inf, ranks), -np.inf)
-    k = min(k, scores.shape[-1])
-    kth_highest = jax.lax.top_k(ranks, k)[0].min(axis=-1, keepdims=True, initial=np.inf)
-    return top_mask(ranks, live, kth_highest, k)
 
 
 def _labels(value: ArrayLike, shape: tuple[int, ...]) -> Any:
@@ -167,5 +154,5 @@ def as_rows(
     return (
         rows
         if top is None
-        else rows._replace(marks=_own_top(rows, check_count(top, "top", least=1)))
+        else rows._replace(marks=own_top(rows, check_count(top, "top", least=1)))
     )

@@ -1,15 +1,17 @@
 """Keeps rows that are sharded over devices sharded: each device runs the kernel on its own."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
-from mep_cli.kernels.signature import Rows, Solution
+from mep_cli.kernels.signature import Rows
 
-Solver = Callable[[Rows], Solution]
+# A `Solution`, or any arrays whose leading axes are those of the scores.
+T = TypeVar("T")
+Solver = Callable[[Rows], T]
 
 
 def _row_specs(spec: PartitionSpec, rows: Rows) -> tuple[Rows, PartitionSpec]:
@@ -34,7 +36,7 @@ def by_rows(rows: Rows) -> Rows:
     )
 
 
-def _over_explicit_axes(solver: Solver, rows: Rows) -> Solution:
+def _over_explicit_axes(solver: Solver[T], rows: Rows) -> T:
     sharding = jax.typeof(rows.scores).sharding
     if not any(sharding.spec):
         return solver(rows)
@@ -43,7 +45,7 @@ def _over_explicit_axes(solver: Solver, rows: Rows) -> Solution:
         return jax.shard_map(solver, in_specs=(inputs,), out_specs=outputs)(by_rows(rows))
 
 
-def _partitioned(solver: Solver, rows: Rows) -> Solution:
+def _partitioned(solver: Solver[T], rows: Rows) -> T:
     from jax.experimental.custom_partitioning import custom_partitioning
 
     arrays, structure = jax.tree.flatten(rows)
@@ -73,7 +75,7 @@ def _partitioned(solver: Solver, rows: Rows) -> Solution:
     return jax.tree.unflatten(result_structure, call(*arrays))
 
 
-def over_auto_axes(solver: Solver, rows: Rows) -> Solution:
+def over_auto_axes(solver: Solver[T], rows: Rows) -> T:
     """Tell the compiler that an opaque `solver` works row by row; else it gathers them."""
     mesh = jax.sharding.get_abstract_mesh()
     if len(jax.devices("cpu")) == 1 or rows.scores.ndim == 1 or mesh.manual_axes:
@@ -81,12 +83,12 @@ def over_auto_axes(solver: Solver, rows: Rows) -> Solution:
     return _partitioned(solver, rows)
 
 
-def over_mapped_axes(solver: Solver, rows: Rows) -> Solution:
+def over_mapped_axes(solver: Solver[T], rows: Rows) -> T:
     """To a kernel, the axis of a `vmap` is simply one more leading axis."""
     call = jax.custom_batching.custom_vmap(lambda rows: _over_explicit_axes(solver, rows))
 
     @call.def_vmap
-    def batched(size: int, mapped: list[Rows], rows: Rows) -> tuple[Solution, Solution]:
+    def batched(size: int, mapped: list[Rows], rows: Rows) -> tuple[T, T]:
         def lead(array: jax.Array, is_mapped: bool) -> jax.Array:
             return array if is_mapped else jnp.broadcast_to(array, (size, *array.shape))
 

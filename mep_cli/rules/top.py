@@ -6,7 +6,8 @@ from typing import Any
 def top_mask(ranks: Any, live: Any, kth_highest: Any, k: int) -> Any:
     """For NumPy, JAX and PyTorch arrays alike.
 
-    `ranks` are the scores, with +inf for NaN, -inf where `live` is false, and 0 for subnormals.
+    `ranks` are the scores or their keys. They have
+    +inf for NaN, -inf where `live` is false, and 0 for subnormals.
     """
     above, tied = ranks > kth_highest, (ranks == kth_highest) & live
     places_left = k - above.sum(-1)[..., None]
