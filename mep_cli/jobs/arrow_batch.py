@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -14,7 +15,7 @@ from mep_cli.formats.arrow.table import MemoryTable
 from mep_cli.formats.interface import ReadPlan
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunks
-from mep_cli.jobs.inputs.marking import Marking, check_combination
+from mep_cli.jobs.inputs.marking import Marking, check_combination, not_one_way
 from mep_cli.jobs.inputs.opening import find_arrays
 from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
 from mep_cli.jobs.inputs.sources import Source, Sources
@@ -23,7 +24,7 @@ from mep_cli.jobs.solving.layout import layout_for
 from mep_cli.jobs.solving.lines import blocks_to_write
 from mep_cli.jobs.solving.operation import Operation
 from mep_cli.jobs.solving.results import TRUNCATED, Projector
-from mep_cli.rules.dtypes import FLOATS
+from mep_cli.rules.dtypes import FLOATS, is_float, target_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.movement import Move, Movement
 from mep_cli.rules.rows import Norm, check_choice, check_count, check_norm
@@ -84,6 +85,8 @@ def project_batch(
         name: keywords[name] for name, usual in _DEFAULTS.items() if keywords[name] is not usual
     }
     check_norm(norm)
+    if levels not in (True, False):
+        raise MepError(f"levels= must be True or False, not {levels!r}")
     check_choice("on_invalid", on_invalid, ("error", "keep"))
     operation = Operation(
         margin=_margin(margin, row_margins),
@@ -112,6 +115,9 @@ def project_batch(
             f"the batch is a {type(batch).__name__}; give a pyarrow RecordBatch or Table, or a "
             "dict of columns"
         )
+    stored = mappings.stored_table(batch)
+    if stored is not None and output is None:
+        operation = _in_stored_dtype(operation, MemoryTable(stored), scores)
     names = [source.name for source in sources.all.values() if source.name]
     table, changed = _project(mappings.named_columns(batch, names), sources, operation, output)
     return mappings.with_columns(batch, table, changed, scores)
@@ -141,6 +147,24 @@ def _dtype_name(dtype: DTypeLike) -> str:
     return name
 
 
+def _in_stored_dtype(operation: Operation, stored: MemoryTable, scores: str) -> Operation:
+    """`datasets` casts results to the type of the column that they replace. That must not round."""
+    if not stored.has(scores):
+        return operation
+    keys = stored.select(scores, "scores", ()).keys
+    dtypes = {stored.select(key, "scores", ()).dtype for key in keys}
+    dtype = FLOATS[operation.dtype] if operation.dtype else target_dtype(np.result_type(*dtypes))
+    for narrow in sorted(dtypes, key=lambda stored: (is_float(stored), stored.itemsize)):
+        if not np.can_cast(dtype, narrow):
+            other_fix = f', or pass dtype="{narrow}"' if is_float(narrow) else ""
+            raise MepError(
+                f"batch:{scores}: datasets would round the {dtype} results to {narrow}, the type "
+                "of the column, and so lose the margin. Add them as a new column with "
+                f"output={other_fix}."
+            )
+    return replace(operation, dtype=dtype.name)
+
+
 def _listed(columns: Any) -> str:
     is_several = isinstance(columns, Iterable) and not isinstance(columns, str)
     return ",".join(map(str, columns)) if is_several else str(columns)
@@ -155,14 +179,15 @@ def _sources(scores: str, marking: Marking, spelling: Spelling) -> Sources:
     }.items():
         if isinstance(column, str):
             continue
-        problem = f"{name}= must be the name of a column, not a {type(column).__name__}."
+        problem = f"{name}= must be the name of a column, not of type {type(column).__name__}."
         if name in ("mask", "labels") and isinstance(column, int):
             retry = spelling.retry(drop=[name], positive_columns=column)
             problem += f" If the positives are in the same place in every row, call:  {retry}"
         raise MepError(problem)
     check_combination(sides, marking, spelling)
     named = {name: Source("", str(column)) for name, column in sides.items()}
-    return Sources(Source("", scores), named, marking=marking, spelling=spelling)
+    mistake = None if marking.ways(sides) else not_one_way(spelling)
+    return Sources(Source("", scores), named, marking=marking, spelling=spelling, mistake=mistake)
 
 
 def _project(

@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,14 @@ class Spelling:
         """What names a column or an array beside the scores."""
         return name if self.command is None else f":{name}"
 
+    def changed(self, drop: Collection[str] = (), **add: object) -> "Spelling":
+        kept = {key: value for key, value in self.given.items() if key not in (*drop, *add)}
+        return replace(self, given=add | kept)
+
     def retry(self, name: str | None = None, drop: Collection[str] = (), **add: object) -> str:
         """The call that was made, with another name for its scores, and other options."""
         name = name or self.name
-        kept = {key: value for key, value in self.given.items() if key not in (*drop, *add)}
-        options = [self.option(key, value) for key, value in (add | kept).items()]
+        options = [self.option(*pair) for pair in self.changed(drop, **add).given.items()]
         if self.command is None:
             return f"project_batch({', '.join(['batch', json.dumps(name), *options])})"
         first = self.path

@@ -96,7 +96,22 @@ def test_a_lazy_batch_is_projected_in_the_type_that_it_is_stored_in():
     table = pa.table({"x": list(scores), "y": labels})
     batch = Lazy(table.to_pydict())
     batch.pa_table, batch.keys_to_format = table, {"x", "y"}
-    assert project_batch(batch, "x", labels="y", margin=0.3)["x"] == expected(scores, mask).tolist()
+    call = partial(project_batch, batch, labels="y", margin=0.3)
+    assert call("x")["x"] == expected(scores, mask).tolist()
+    batch.keys_to_format = set()  # As when the caller has looked at the columns.
+    assert call("x")["x"] == expected(scores, mask).tolist()
+    with pytest.raises(MepError, match=r'float64 results to float32.*dtype="float32"'):
+        call("x", dtype="float64")
+    with pytest.raises(MepError, match="to int64"):
+        call("x,y", labels=None, top=1)
+
+
+def test_nested_and_empty_arrays_in_a_dict():
+    docs = np.array([{"s": np.float32(2)}, {"s": np.float32(3)}], object)
+    result = project_batch({"docs": [docs]}, "docs.s", positive_columns=0, margin=1)
+    assert result == {"docs": [[{"s": 3}, {"s": 2}]]}
+    batch = {"pos": np.ones((1, 1)), "neg": np.ones((1, 0))}
+    assert project_batch(batch, "pos,neg", positive_columns="pos", margin=1)["neg"].shape == (1, 0)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,11 @@ def test_positive_columns_by_position_and_by_name(mep, refused, sample, projecte
     save("in.parquet", **{"1": [2.0], "0": [3.0]})
     assert "Warning" in mep("project in.parquet:1,0 --positive-columns 1 --margin 1").err
     assert load("in.mep.parquet") == {"1": [3], "0": [2]}
+    np.save("y.npy", [0])
+    assert (
+        "label 0 is the column '1'"
+        in mep("project in.parquet:1,0 --labels y.npy --margin 1 -q").err
+    )
 
 
 @pytest.mark.parametrize("kind", ["csv", "jsonl", "parquet"])
@@ -176,6 +181,10 @@ def test_stats_against_a_lower_precision(mep):
     ("command", "suggested"),
     [
         ("lists.parquet:neg --labels 0", "--positive-columns 0"),
+        ("lists.parquet --labels 0", "lists.parquet:pos,neg --positive-columns pos"),
+        ("long.csv:score --labels 0", "--by :query --positive-columns 0"),
+        ("top.parquet:logits --labels :token", "--ids :ids --label-scores :token_logit"),
+        ("top.npz:logits --labels :word", "--ids :ids --move positives"),
         ("lists.parquet", "lists.parquet:pos,neg --positive-columns pos"),
         ("lists.parquet --positive-columns 0", "lists.parquet:pos,neg --positive-columns pos"),
         ("long.csv:score --labels :label -o t.csv", "--by :query --mask :label"),
@@ -190,7 +199,16 @@ def test_an_error_leads_to_a_command_that_works(command, suggested, mep):
     Path("long.csv").write_text(
         "split,doc,query,score,label\nt,a,x,1.5,1\nt,b,x,2.5,0\nt,c,y,1.5,1\nt,d,y,0.5,0\n"
     )
-    np.savez("top", logits=[[3.0, 2.0]], ids=[[7, 8]], token=[9], token_logit=[0.0], total=[4.0])
+    np.savez(
+        "top",
+        logits=[[3.0, 2.0]],
+        ids=[[7, 8]],
+        token=[9],
+        token_logit=[0.0],
+        total=[4.0],
+        word=[9],
+    )
+    save("top.parquet", **{name: [array.tolist()] for name, array in np.load("top.npz").items()})
     advice = mep(f"project {command} --margin 1", status=2).err.rpartition("run:  mep ")[2]
     assert suggested in advice and "--margin 1" in advice
     assert mep([*shlex.split(advice), "--json"]).json["rows_moved"] == 1

@@ -1,6 +1,5 @@
 """What a row is: joined columns, fields of structs, and one candidate a line."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -65,9 +64,9 @@ def test_joining_inside_sequences(mep, refused):
     refused("project in.parquet:short,top --positive-columns 0 --margin 1", "cannot be joined")
 
 
-@pytest.mark.parametrize("output", TABLES)
+@pytest.mark.parametrize("output", [*TABLES, "csv"])
 @tables
-def test_fields_of_a_list_of_structs(kind, output, mep):
+def test_fields_of_a_list_of_structs(kind, output, mep, refused):
     def passages(rows):
         return [
             [{"id": f"d{i}", "hit": i == 0, "rank": {"score": x}} for i, x in enumerate(r)]
@@ -76,14 +75,25 @@ def test_fields_of_a_list_of_structs(kind, output, mep):
 
     save(f"in.{kind}", passages=[*passages(ROWS), []])
     job = "--mask :passages.hit --margin 1"
-    mep(f"project in.{kind}:passages.rank.score {job} -o out.{output} --chunk-rows 2")
+    scores = f"in.{kind}:passages.rank.score"
+    right = [*(solved(row, first(1, row)) for row in ROWS), []]
+    if output == "csv" or (
+        kind == "jsonl" and output != kind
+    ):  # There the structs would become text.
+        refused(f"project {scores} {job} -o out.{output}", "-o FILE:NAME")
+        mep(f"project {scores} {job} -o out.{output}:t")
+        column = (
+            map(json.loads, pd.read_csv("out.csv")["t"])
+            if output == "csv"
+            else load(f"out.{output}")["t"]
+        )
+        assert_close(list(column), right)
+        return
+    mep(f"project {scores} {job} -o out.{output} --chunk-rows 2")
+    mep(f"verify out.{output}:passages.rank.score --scores {scores} {job}")
     result = load(f"out.{output}")["passages"]
-    if isinstance(result[0], str):  # In another format, the objects of JSON Lines are JSON text.
-        result = list(map(json.loads, result))
-    else:
-        mep(f"verify out.{output}:passages.rank.score --scores in.{kind}:passages.rank.score {job}")
     targets = [[passage["rank"]["score"] for passage in line] for line in result]
-    assert_close(targets, [*(solved(row, first(1, row)) for row in ROWS), []])
+    assert_close(targets, right)
     assert result == passages(targets)
 
 
@@ -154,6 +164,8 @@ def test_by_across_every_border(kind, key, mep):
     mep(f"project in.{kind}:x {BY} --levels -o levels.{kind}:bounds")
     assert len(load(f"levels.{kind}")["bounds"]) == len(LINE_TARGETS)
     mep(f"verify levels.{kind}:bounds --levels --scores :x {BY}")
+    if kind != "jsonl":
+        mep(f"verify levels.{kind} --scores in.{kind}:x --by :q --mask :hit")
 
 
 @pytest.mark.parametrize("output", WRITERS)

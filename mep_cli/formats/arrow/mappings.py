@@ -26,18 +26,29 @@ def _is_array(column: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """With arrays of other libraries as NumPy's, which Arrow takes if they have one axis."""
-    if _is_array(value):
+    """As Arrow takes it: lists and dicts of values, or of NumPy arrays that have one axis."""
+    if hasattr(value, "__array__"):
         value = np.asarray(value)
-        return list(map(_plain, value)) if value.ndim > 1 else value[()]
+        if value.ndim <= 1 and not value.dtype.hasobject:
+            return value[()]
+        value = list(value) if value.ndim else value.item()
+    if isinstance(value, dict):
+        return {key: _plain(member) for key, member in value.items()}
+    if isinstance(value, list) and value and not isinstance(value[0], float | int | str):
+        return list(map(_plain, value))
     return value
 
 
+def stored_table(batch: Mapping[str, Any]) -> pa.Table | None:
+    """What a lazy batch of `datasets` reads from. Results are cast back to its types."""
+    table = getattr(batch, "pa_table", None)
+    return table if isinstance(table, pa.Table) else None
+
+
 def _as_arrow(batch: Mapping[str, Any], key: str) -> pa.Array | pa.ChunkedArray:
-    # A lazy batch of `datasets` still has the column's own type. Its Python floats would be taken
-    # for float64, and the margin could be lost when they are stored as float32 again.
-    if key in getattr(batch, "keys_to_format", ()) and hasattr(batch, "pa_table"):
-        return batch.pa_table[key]
+    stored = stored_table(batch)
+    if stored is not None and key in getattr(batch, "keys_to_format", ()):  # It is untouched.
+        return stored[key]
     column = batch[key]
     try:
         if isinstance(column, pa.Array | pa.ChunkedArray):
@@ -78,7 +89,7 @@ def _as_given(column: pa.ChunkedArray, like: Any) -> Any:
         block = to_block(column.combine_chunks())
         shape = [axis.width for axis in block.axes]
         if None not in shape:
-            return block.values.reshape(len(column), *filter(None, shape)).copy()
+            return block.values.reshape(len(column), *(size or 0 for size in shape)).copy()
     return column.to_pylist()
 
 

@@ -49,6 +49,8 @@ class OutputBatches:
         """`storable` gives the type in which the format can carry a column."""
         self.columns = OutputColumns(layout)
         table, slots = self.columns.table, self.columns.slots
+        if not isinstance(table, ArrowTable):
+            self.columns.refuse_fields()
         self.notes: list[Note] = []
         if layout.main.dtype == BFLOAT16:
             self.notes.append(

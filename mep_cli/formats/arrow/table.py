@@ -106,8 +106,9 @@ class ArrowTable(NamedTable):
             leaf = leaf_of(encoding.field.type)
             dtype = numpy_dtype(leaf)
             if dtype is None and not (content in _MAY_BE_STRINGS and is_text(leaf)):
+                wanted = "numbers or strings" if content in _MAY_BE_STRINGS else "numbers"
                 raise MepError(
-                    f"{encoding.name}: holds {encoding.field.type}, not numbers. "
+                    f"{encoding.name}: holds {encoding.field.type}, not {wanted}. "
                     "Name another column, or convert this one."
                 )
             dtypes.append(np.dtype(object) if dtype is None else dtype)

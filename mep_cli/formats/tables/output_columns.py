@@ -77,6 +77,15 @@ class OutputColumns:
         assert isinstance(origin, Columns)
         return origin
 
+    def refuse_fields(self) -> None:
+        """For an output in which the structs become text."""
+        if self._fields:
+            raise MepError(
+                f"{self.results[0].origin.file.name}: in this format its structs become text, with "
+                "the results inside. Keep the format, or add the results as a column with "
+                "-o FILE:NAME."
+            )
+
     def changed_names(self) -> list[str]:
         """Of the columns that hold results, or have a field that does."""
         with_fields = {field.column for field in self._fields}

@@ -26,6 +26,7 @@ class _DelimitedWriter(TextWriter):
     def __init__(self, sink: Sink, layout: Layout) -> None:
         super().__init__(sink, layout)
         table = self.table
+        self.columns.refuse_fields()
         self._dialect = table.dialect if isinstance(table, DelimitedFile) else None
         self._decimal_comma = False
         # A CSV keeps its dialect, so that it opens where its input did.

@@ -83,17 +83,30 @@ def on_label_out_of_range(
 ) -> MepError:
     """The rows may hold only some classes, whose ids lie beside them."""
     spelling = sources.spelling
+    others = first.file.other_keys([*first.keys, *labels.keys])
+    # The labels' own scores are known by their name, as next_token_logit is by next_token.
+    unlike = [name for name in others if not name.startswith(labels.keys)]
+    own_scores = [
+        array.keys[0]
+        for array in _others(first, "numbers", [*unlike, *labels.keys])
+        if is_float(array.dtype) and len(array.shape) < len(shape)
+    ]
     ids = [
         array.keys[0]
-        for array in _others(first, "ids", labels.keys)
+        for array in _others(first, "ids", [*labels.keys, *own_scores])
         if array.dtype.kind in "iu" and shapes_agree(array.shape, shape)
     ]
     lead = f"{error} If a row holds only some classes, as top-k logits do,"
     if not ids:
         return MepError(f"{lead} give their ids to {spelling.option('ids')}.")
     options = {"ids": spelling.column(max(ids, key=lambda name: "id" in name or "ind" in name))}
-    for array in _others(first, "numbers", [*labels.keys, *ids]):
-        is_named_alike = bool(labels.keys) and array.keys[0].startswith(labels.keys[0])
-        if is_named_alike and is_float(array.dtype) and len(array.shape) < len(shape):
-            options.setdefault("label_scores", spelling.column(array.keys[0]))
-    return MepError(f"{lead} run:  {spelling.retry(None, (), **options)}")
+    if spelling.command == "verify" or spelling.given.get("move") == "positives":
+        return MepError(f"{lead} run:  {spelling.retry(None, (), **options)}")
+    if own_scores:
+        retry = spelling.retry(None, (), **options, label_scores=spelling.column(own_scores[0]))
+        return MepError(f"{lead} run:  {retry}")
+    return MepError(
+        f"{lead} name their ids, and give the labels' own scores to "
+        f"{spelling.option('label_scores')}. To lift the labels alone, which needs no score, run:  "
+        f"{spelling.retry(None, (), **options, move='positives')}"
+    )

@@ -6,7 +6,6 @@ import numpy as np
 
 from mep_cli.formats.interface import CHUNK_BYTES, Array, File
 from mep_cli.jobs.inputs import advice
-from mep_cli.jobs.inputs.marking import not_one_way
 from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS, Extent
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.rules import marks
@@ -28,8 +27,8 @@ class Arrays:
         self.notes_of_job: list[Note] = []
         if len(first.shape) == 1 and first.file.is_table and not self.is_long:
             raise advice.on_single_numbers(first, sides, sources)
-        if not self.marking.ways(sides):
-            raise not_one_way(self.spelling)
+        if sources.mistake:
+            raise sources.mistake
         self.dtype: np.dtype = target_dtype(first.dtype, first.name)
         self._check_first()
         if not self.is_long:  # Those inputs are checked as they are read.

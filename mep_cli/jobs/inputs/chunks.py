@@ -13,7 +13,7 @@ from mep_cli.jobs.inputs.aligning import Alignment
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.entry_marks import EntryMarks
 from mep_cli.jobs.inputs.groups import Groups
-from mep_cli.jobs.inputs.labels import Labels
+from mep_cli.jobs.inputs.labels import Labels, numbered_otherwise
 from mep_cli.jobs.inputs.lockstep import Step, read_in_step, read_whole
 from mep_cli.jobs.inputs.long_rows import LongRows, Regrouped, show_key
 from mep_cli.jobs.inputs.matrices import Matrix, cut
@@ -78,6 +78,8 @@ class Chunks:
         self._labels = self._groups = self._columns = None
         if "labels" in streamed and "ids" not in streamed:
             self._labels = Labels(arrays.terms("labels"), arrays.classes)
+            if note := numbered_otherwise(streamed["labels"], arrays.classes):
+                arrays.notes_of_job.append(note)
         if "groups" in streamed:
             columns = streamed.pop("column_groups", None)
             self._groups = Groups(streamed["groups"], columns, arrays.first.shape, plan)

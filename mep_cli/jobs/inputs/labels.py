@@ -11,9 +11,23 @@ from mep_cli.rules import marks
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import MAX_CLASSES
 from mep_cli.rules.marks import Place, Terms
+from mep_cli.rules.notes import Note, warning
 
 _TELLING_ROWS = 1000
 _UNKNOWN = -2
+
+
+def numbered_otherwise(labels: Array, classes: Array) -> Note | None:
+    """A warning if labels that are numbers could be the names of other columns than they pick."""
+    names = classes.keys if classes.file.header_names != () else ()
+    if labels.dtype.kind in "OUS" or len(names) < 2 or not all(map(str.isdecimal, names)):
+        return None
+    if names == tuple(map(str, range(len(names)))):
+        return None
+    return warning(
+        f"{classes.name}: its columns have numbers for names, but labels that are numbers count "
+        f"positions from 0. So label 0 is the column {names[0]!r}."
+    )
 
 
 class Labels:

@@ -34,6 +34,7 @@ class Sources:
     header: bool | None = None
     common: tuple[str, ...] = ()  # In a dataset, the side inputs that are one file for all shards.
     next_keys: Source | None = None  # In a dataset, the next shard's "by".
+    mistake: MepError | None = None  # In naming the positives. It is raised once they are open.
 
     @property
     def all(self) -> dict[str, Source]:
@@ -73,12 +74,12 @@ def _parse(argument: str, first: Source | None) -> Source:
     raise MepError(f"{argument or repr('')}: no such file. Check the path.")
 
 
-def _refuse_positions(name: str, argument: str, spelling: Spelling) -> None:
-    if re.fullmatch(r"\d+(,\d+)*", argument) and not paths.exists(argument):
-        raise MepError(
-            f"{spelling.option(name, argument)}: no such file. If the positives are in the same "
-            f"place in every row, run:  {spelling.retry(drop=[name], positive_columns=argument)}"
-        )
+def _positions_for_a_file(sides: Mapping[str, str]) -> str | None:
+    """The option, if any, that was given positions, as in `--labels 0`, where it takes a source."""
+    for name in ("mask", "labels"):
+        if re.fullmatch(r"\d+(,\d+)*", sides.get(name, "")) and not paths.exists(sides[name]):
+            return name
+    return None
 
 
 def parse_sources(
@@ -87,13 +88,22 @@ def parse_sources(
     check_combination(sides, marking, spelling)
     leader = _parse(first, None)
     spelling = replace(spelling, path=leader.path, name=leader.name)
-    # A file is opened first, for advice. A pipe might never send anything.
-    if not marking.ways(sides) and not paths.is_file(leader.path):
-        raise not_one_way(spelling)
-    for name in ("mask", "labels"):
-        _refuse_positions(name, sides.get(name, ""), spelling)
+    mistake = None if marking.ways(sides) else not_one_way(spelling)
+    if wrong := _positions_for_a_file(sides):
+        positions, spelling = sides[wrong], spelling.changed([wrong], positive_columns=sides[wrong])
+        mistake = MepError(
+            f"{spelling.option(wrong, positions)}: no such file. If the positives are in the same "
+            f"place in every row, run:  {spelling.retry()}"
+        )
+        sides = {name: argument for name, argument in sides.items() if name != wrong}
+        marking = replace(marking, positive_columns=positions)
+    # A file is opened first, since it may call for more advice. A pipe might never send anything.
+    if mistake and not paths.is_file(leader.path):
+        raise mistake
     parsed = {name: _parse(argument, leader) for name, argument in sides.items()}
-    sources = Sources(leader, parsed, marking=marking, spelling=spelling, header=header)
+    sources = Sources(
+        leader, parsed, marking=marking, spelling=spelling, header=header, mistake=mistake
+    )
     if sum(source == Source("-") for source in sources.all.values()) > 1:
         raise MepError(
             "standard input is one stream, but - is given twice. Name its columns, as in "

@@ -12,6 +12,15 @@ from mep_cli.jobs.verifying.check import Check, completed
 from mep_cli.rules.errors import MepError
 
 
+def _named_by_metadata(sources: Sources, file: File) -> Sources:
+    """Where the results are one array or column for certain, the file can say which."""
+    name = file.metadata.get("mep.name")
+    is_one = "by" in sources.sides or not file.is_table
+    if sources.first.name is None and is_one and name and file.has(name):
+        return replace(sources, first=replace(sources.first, name=name))
+    return sources
+
+
 def _beside_the_scores(sources: Sources, files: Mapping[str, File]) -> Sources:
     """A :NAME that the targets' file lacks is in that of the scores, and so are their own ids."""
     if "scores" not in sources.sides:
@@ -68,7 +77,7 @@ def _led_by_the_scores(levels: Array, sides: dict[str, Array]) -> tuple[Array, d
 @contextmanager
 def open_for_check(sources: Sources, check: Check) -> Iterator[tuple[Arrays, Check]]:
     with open_files(sources) as files:
-        sources = _beside_the_scores(sources, files)
+        sources = _beside_the_scores(_named_by_metadata(sources, files[sources.first.path]), files)
         holds_levels = files[sources.first.path].metadata.get("mep.content") == "levels"
         if not (holds_levels if check.levels is None else check.levels):
             sources = _with_target_ids(sources, files)
