@@ -30,10 +30,21 @@ def pytest_configure(config):
     jax.config.update("jax_default_device", jax.devices(platform)[int(index or 0)])
 
 
+def is_slow(item):
+    """`slow(kernel="portable")` marks only those cases. Several values go between spaces."""
+    return any(
+        all(
+            str(item.callspec.params[name]) in values.split()
+            for name, values in mark.kwargs.items()
+        )
+        for mark in item.iter_markers("slow")
+    )
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
 
 
 @pytest.fixture(params=["native", "portable"])

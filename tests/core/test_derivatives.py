@@ -53,6 +53,7 @@ def test_the_loss_of_invalid_rows_is_nan(norm):
 
 
 @pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
+@pytest.mark.slow(kernel="portable")
 def test_jacobians_by_hand(jacobian, kernel):
     def of(scores, mask, norm):
         call = jacobian(lambda x, m: project(x, mask, margin=m, norm=norm, kernel=kernel), (0, 1))
@@ -77,6 +78,7 @@ def test_jacobians_by_hand(jacobian, kernel):
 
 
 @norms
+@pytest.mark.slow(kernel="portable")
 def test_against_finite_differences(norm, kernel, x64):
     rng = np.random.default_rng(3)
     scores, mask = rng.standard_normal((8, 4)), np.tile(np.arange(8)[:, None] < 3, 4)
@@ -90,6 +92,7 @@ def test_against_finite_differences(norm, kernel, x64):
     check_grads(call, (scores, 1 + rng.random(4)), order=2 if kernel == "native" else 1, eps=1e-6)
 
 
+@pytest.mark.slow(kernel="portable")
 def test_composes_with_scan_checkpoint_vmap_and_hessian(kernel):
     scores, labels, _ = digits_like()
 
@@ -144,6 +147,7 @@ def test_bfloat16_near_minus_100_uses_the_level_before_rounding(kernel):
 
 @norms
 @pytest.mark.parametrize("n", [7, 300, 5000])
+@pytest.mark.slow(n="300 5000")
 def test_both_kernels_give_the_distance_to_the_projection(n, norm, x64):
     scores, mask = hard_rows(n, np.float64)
     kept = ((np.abs(scores) < 1e9) | np.isinf(scores)).all(axis=1)
@@ -183,6 +187,8 @@ def test_moves_far_smaller_than_an_ulp_of_the_level(n, score, margin, norm, kern
     ],
     indirect=["kernel"],
 )
+@pytest.mark.slow(move="positives negatives")
+@pytest.mark.slow(norm="l1")
 def test_limits_and_top_against_finite_differences(kernel, norm, move, x64):
     rng = np.random.default_rng(4)
     scores = rng.standard_normal((60, 5)) + 1.5 * rng.standard_normal((60, 1))

@@ -49,6 +49,7 @@ def test_every_way_to_name_the_positives(kernel):
         assert_same_bits(jax.jit(call)(value), wanted)
 
 
+@pytest.mark.slow(kernel="portable")
 def test_axes_vmap_and_one_mask_for_all(kernel):
     scores, margins = SCORES.reshape(2, 3, 5), np.arange(6.0).reshape(2, 3)
     mask, labels = MASK.reshape(2, 3, 5), LABELS.reshape(2, 3)
@@ -165,6 +166,7 @@ def test_a_traced_float64_margin_is_rounded_up(x64):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.slow(dtype="float16 bfloat16 float64")
 def test_top_takes_the_earlier_of_equals_among_those_that_take_part(dtype, x64):
     scores, _ = hard_rows(300, dtype)
     where = np.random.default_rng(0).random(scores.shape) < 0.8

@@ -119,6 +119,7 @@ def right_scores(kind, data, undamaged):
 
 
 @pytest.mark.parametrize("kind", LOADERS)
+@pytest.mark.slow(kind="parquet feather arrows")
 def test_what_is_accepted_is_read_rightly(kind, sample):
     undamaged = sample.scores.round(2)
     WRITERS[kind](f"good.{kind}", undamaged)

@@ -179,6 +179,7 @@ def test_works_after_a_fork_and_loads_no_jax(tmp_path):
     assert forking("native", tmp_path) == ["[3.0, 2.0]"] * 3 + ["False"]
 
 
+@pytest.mark.slow
 def test_without_the_native_kernel_a_forked_child_is_told_to_spawn(tmp_path):
     before, once_jax_runs, parent, after, _ = forking("portable", tmp_path)
     assert before == parent == "[3.0, 2.0]" and '"spawn"' in after and once_jax_runs == after

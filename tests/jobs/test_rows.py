@@ -1,5 +1,6 @@
 """What a row is: joined columns, fields of structs, and one candidate a line."""
 
+import json
 from pathlib import Path
 
 import numpy as np
