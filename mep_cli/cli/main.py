@@ -3,7 +3,9 @@
 import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from types import FrameType
 from typing import Annotated, NoReturn
 
@@ -54,10 +56,16 @@ def _stop(number: int, frame: FrameType | None) -> NoReturn:
     os._exit(128 + number)
 
 
+@cache
+def _command() -> Callable[..., int | None]:
+    """Calling `app` itself would build this from the signatures every time."""
+    return typer.main.get_command(app)
+
+
 def run(arguments: list[str]) -> int:
     """The exit status. Only `verify` may give 1, which Typer would also give for other things."""
     try:
-        status = app(arguments, prog_name="mep", standalone_mode=False)
+        status = _command()(arguments, prog_name="mep", standalone_mode=False)
         sys.stdout.flush()
         return int(status or 0)
     except MepError as error:

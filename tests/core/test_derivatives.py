@@ -79,7 +79,8 @@ def test_jacobians_by_hand(jacobian, kernel):
 
 @norms
 @pytest.mark.slow(kernel="portable")
-def test_against_finite_differences(norm, kernel, x64):
+@pytest.mark.parametrize("order", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_against_finite_differences(order, norm, kernel, x64):
     rng = np.random.default_rng(3)
     scores, mask = rng.standard_normal((8, 4)), np.tile(np.arange(8)[:, None] < 3, 4)
     where = np.tile(np.arange(8)[:, None] != 5, 4)
@@ -89,7 +90,7 @@ def test_against_finite_differences(norm, kernel, x64):
         options = {"margin": m, "where": where, "norm": norm, "axis": 0, "kernel": kernel}
         return [function(x, mask, **options) for function in (project, levels, loss)]
 
-    check_grads(call, (scores, 1 + rng.random(4)), order=2 if kernel == "native" else 1, eps=1e-6)
+    check_grads(call, (scores, 1 + rng.random(4)), order=order, eps=1e-6)
 
 
 @pytest.mark.slow(kernel="portable")

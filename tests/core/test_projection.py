@@ -32,6 +32,7 @@ def test_the_posts_names():
     assert_promises(SCORES, l2mep(SCORES, MASK, 0.3), MASK, 0.3, "l2")
 
 
+@pytest.mark.slow(kernel="portable")
 def test_every_way_to_name_the_positives(kernel):
     wanted = project(SCORES, MASK, margin=0.3)
     repeated = np.column_stack([LABELS, np.full(6, -100), LABELS])

@@ -171,6 +171,7 @@ def test_polars_writes_minus_infinity_as_null_which_stays_null(mep):
 
 
 @pytest.mark.parametrize("template", ["{}\n", "[{}]\n", 'x\n"[{}]"\n', '{{"x": [{}]}}\n'])
+@pytest.mark.slow
 def test_lines_of_several_megabytes(template, projected):
     scores = np.random.default_rng(0).standard_normal((1, 120_000))
     save("in", template.format(",".join(map(repr, scores[0].tolist()))))

@@ -44,6 +44,7 @@ def test_through_a_pipe(given, sent, sample, piped):
     assert_same_bits(READERS[sent]("out"), sample.targets)
 
 
+@pytest.mark.slow
 def test_fifos_substitutions_and_unknown_lengths(sample):
     np.savetxt("s.txt", sample.scores)
     np.save("f.npy", np.asfortranarray(sample.scores))
@@ -62,6 +63,7 @@ def test_fifos_substitutions_and_unknown_lengths(sample):
     assert_same_bits(np.load("b.npy"), sample.targets)
 
 
+@pytest.mark.slow
 def test_one_stream_holds_scores_and_labels(sample):
     write_stream("in.arrow", pa.table({"logits": list(sample.scores), "label": sample.labels}), 5)
     succeeds("mep project :logits --labels :label --margin 0.3 < in.arrow > out.arrow")
