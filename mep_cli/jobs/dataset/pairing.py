@@ -55,7 +55,9 @@ def list_shards(sources: Sources) -> list[Shard]:
                 listed[source.path] = list_files(source.path)
                 _check_pairs(first, names, source.path, listed[source.path])
             continue
-        serves_all = len(names) == 1 or SIDE_INPUTS[side].may_be_common
+        # With `by` a mask has a value for each line, so none is one row for all.
+        may_be_common = SIDE_INPUTS[side].may_be_common and "by" not in sources.sides
+        serves_all = len(names) == 1 or may_be_common
         if not (serves_all and paths.is_file(source.path)):
             raise MepError(
                 f"{source.path}: is one file or stream, but {first} is a dataset. Give "
