@@ -169,6 +169,7 @@ def test_both_kernels_give_the_distance_to_the_projection(n, norm, x64):
 
 @norms
 @pytest.mark.parametrize(("n", "score", "margin"), [(50257, -100, 1), (2, 1e6, 0.01), (2, 1, 1e-9)])
+@pytest.mark.slow(kernel="portable", n="50257")
 def test_moves_far_smaller_than_an_ulp_of_the_level(n, score, margin, norm, kernel):
     step = jax.value_and_grad(lambda x: loss(x, labels=0, margin=margin, norm=norm, kernel=kernel))
     value, gradient = step(np.full(n, score, np.float32))

@@ -43,7 +43,7 @@ def portable(scores, mask, where, **options):
 @norms
 @dtypes
 @pytest.mark.parametrize("n", [2, NARROW, WIDE])
-@pytest.mark.slow(n="300", dtype="float16 float64")
+@pytest.mark.slow(n="300", dtype="float16 bfloat16 float64")
 def test_both_kernels_keep_the_promises_with_the_same_bits(n, dtype, norm):
     scores, mask = hard_rows(n, dtype)
     where = np.random.default_rng(0).random(scores.shape) < 0.9
@@ -80,7 +80,7 @@ def test_widths_around_the_vector_sizes(n, norm):
 @norms
 @dtypes
 @pytest.mark.parametrize("n", [37, 1000, WIDEST])
-@pytest.mark.slow(dtype="float16 float64", norm="l1")
+@pytest.mark.slow(dtype="float16 bfloat16 float64", norm="l1")
 def test_every_vector_path_and_label_ids_give_the_portable_bits(n, dtype, norm, monkeypatch):
     scores, mask = hard_rows(n, dtype, seed=1)
     padding = ((0, 0), (0, WIDEST - n))  # Negatives of -inf change nothing.
@@ -146,7 +146,7 @@ def test_against_scipy(kernel):
 @norms
 @dtypes
 @pytest.mark.parametrize("n", [NARROW, WIDE])
-@pytest.mark.slow(kernel="portable", n="300", dtype="float16 float64")
+@pytest.mark.slow(kernel="portable", n="300", dtype="float16 bfloat16 float64")
 def test_special_rows(n, dtype, norm, kernel):
     inf, nan, largest = np.inf, np.nan, float(ml_dtypes.finfo(dtype).max)
     rows = [
@@ -181,6 +181,7 @@ def test_special_rows(n, dtype, norm, kernel):
 
 
 @norms
+@pytest.mark.slow(kernel="portable", norm="l1")
 def test_a_constant_margin_survives_the_compiler(kernel, norm):
     scores, mask = hard_rows(20, np.float32)
 

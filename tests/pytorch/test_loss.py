@@ -61,6 +61,7 @@ def test_the_loss_of_invalid_rows_is_nan(padding, norm):
 
 @norms
 @pytest.mark.parametrize(("n", "most"), [(2, 2), (30, 30), (700, 700), (12000, 5)])
+@pytest.mark.slow(n="700")
 def test_matches_jax(n, most, norm, x64):
     scores, mask = hard_rows(n, np.float32)
     size = np.where(np.isfinite(scores), np.abs(scores), 0).max(axis=1)
