@@ -27,7 +27,10 @@ def pytest_configure(config):
     import jax
 
     platform, _, index = config.getoption("--device").partition(":")
-    jax.config.update("jax_default_device", jax.devices(platform)[int(index or 0)])
+    try:
+        jax.config.update("jax_default_device", jax.devices(platform)[int(index or 0)])
+    except (RuntimeError, IndexError, ValueError) as error:
+        raise pytest.UsageError(f"--device: JAX finds no such device ({error})") from None
 
 
 def is_slow(item):
