@@ -11,7 +11,7 @@ from contextlib import suppress
 _FORKED_WITHOUT_EXEC = 0x40  # A flag of Linux processes.
 
 
-def _has_jax_started() -> bool:
+def has_jax_started() -> bool:
     if "jax" not in sys.modules:
         return False
     # JAX has no public way to ask. Should this one go, we assume the worst.
@@ -26,12 +26,12 @@ def _is_a_forked_child() -> bool:
     return False
 
 
-_inherited = _has_jax_started() and _is_a_forked_child()
+_inherited = has_jax_started() and _is_a_forked_child()
 
 
 def _note_fork() -> None:
     global _inherited
-    _inherited = _has_jax_started()
+    _inherited = has_jax_started()
 
 
 os.register_at_fork(after_in_child=_note_fork)

@@ -1,8 +1,10 @@
 import json
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -107,9 +109,24 @@ def piped(mep):
     return call
 
 
+@cache
+def flags_of(subcommand):
+    """Those that a message may name."""
+    import typer
+
+    from mep_cli.cli.main import app
+
+    command = typer.main.get_command(app).commands.get(subcommand)
+    options = command.params if command else []
+    return {"--help", *(flag for o in options for flag in o.opts + o.secondary_opts)}
+
+
 @pytest.fixture
 def refused(mep, tmp_path):
-    """Checks that a command exits with 2, says all of `words`, and leaves no file behind."""
+    """Checks that a command exits with 2, says all of `words`, and leaves no file behind.
+
+    It must name no flag that the command lacks. Returns the message.
+    """
 
     def call(command, *words):
         before = set(tmp_path.rglob("*"))
@@ -117,6 +134,10 @@ def refused(mep, tmp_path):
         assert all(word in outcome.err for word in words), outcome.err
         assert outcome.err.startswith("mep: ") and outcome.err.count("\n") == 1
         assert set(tmp_path.rglob("*")) == before
+        typed = command.split() if isinstance(command, str) else command
+        suggested = set(re.findall(r"(?<![\w'-])(?:--[a-z][a-z-]*|-o\b)", outcome.err)) - set(typed)
+        assert suggested <= flags_of(typed[0]), outcome.err
+        return outcome.err
 
     return call
 

@@ -16,6 +16,7 @@ from mep_cli.jobs.inputs.marking import Marking
 from mep_cli.jobs.inputs.sources import parse_sources
 from mep_cli.jobs.project import project_file
 from mep_cli.jobs.solving.operation import Operation
+from mep_cli.rules.hints import Hints
 from mep_cli.rules.movement import Movement
 from mep_cli.rules.spelling import Spelling
 from mep_cli.storage.scratch import scratch_folder
@@ -113,7 +114,7 @@ _WORKLOADS: dict[str, _Workload] = {
 def _in_this_process(setup: Setup, command: _Command) -> Callable[[], object]:
     """Start-up takes many times as long as 4M entries, so subtracting it would leave noise."""
     sources = parse_sources(
-        command.scores, command.sides, Marking(top=command.top), None, Spelling("project")
+        command.scores, command.sides, Marking(top=command.top), Hints(), Spelling("project")
     )
     operation = Operation(
         margin=MARGIN,

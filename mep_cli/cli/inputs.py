@@ -11,6 +11,7 @@ import typer
 from mep_cli.jobs.inputs.marking import Marking
 from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.hints import Hints, Quote, parse_delimiter
 from mep_cli.rules.spelling import Spelling
 
 if TYPE_CHECKING:
@@ -50,6 +51,24 @@ _OTHERS: dict[str, Any] = {
             show_default=False,
         ),
     ],
+    "delimiter": Annotated[
+        str | None,
+        typer.Option(
+            metavar="SIGN",
+            help="What separates the cells of a text: tab, comma, semicolon, bar, space or one "
+            "character. By default it is found.",
+        ),
+    ],
+    "quote": Annotated[
+        Quote | None,
+        typer.Option(help='Whether " encloses cells of a text (double) or is part of them (none).'),
+    ],
+    "no_end_marker": Annotated[
+        bool | None,
+        typer.Option(
+            "--no-end-marker", help="Take an Arrow stream without its end marker as whole."
+        ),
+    ],
 }
 
 
@@ -57,13 +76,13 @@ _OTHERS: dict[str, Any] = {
 class InputOptions:
     sides: Mapping[str, str]  # The arguments of the side inputs that were given.
     marking: Marking
-    header: bool | None
+    hints: Hints
     spelling: Spelling
 
     def sources(self, first: str) -> "Sources":
         from mep_cli.jobs.inputs.sources import parse_sources
 
-        return parse_sources(first, self.sides, self.marking, self.header, self.spelling)
+        return parse_sources(first, self.sides, self.marking, self.hints, self.spelling)
 
     def check_one_margin(self, margin: object) -> None:
         if margin is not None and "row_margins" in self.sides:
@@ -100,7 +119,12 @@ def with_input_options(command_name: str) -> Callable[[Command], Command]:
                 marking=Marking(
                     values.pop("positive_columns"), values.pop("top"), values.pop("shift")
                 ),
-                header=values.pop("header"),
+                hints=Hints(
+                    header=values.pop("header"),
+                    delimiter=parse_delimiter(values.pop("delimiter")),
+                    quote=values.pop("quote"),
+                    no_end_marker=bool(values.pop("no_end_marker")),
+                ),
                 spelling=Spelling(command_name, given=typed),
             )
             return command(inputs=inputs, **values)

@@ -14,6 +14,7 @@ import typer
 from mep_cli import __version__
 from mep_cli.cli import bench, project, stats, verify
 from mep_cli.cli.printing import TROUBLE, complain
+from mep_cli.jobs.solving.environment import share_the_gpu
 from mep_cli.rules.errors import MepError
 from mep_cli.storage import cleanup
 
@@ -80,7 +81,8 @@ def run(arguments: list[str]) -> int:
         name = getattr(getattr(error, "ctx", None), "command_path", "mep")
         complain(f"{' '.join(error.format_message().split()).rstrip('.')}. See '{name} --help'.")
     except MemoryError:
-        complain("out of memory. Use a smaller --chunk-rows, or check that the input is whole.")
+        smaller = "Use a smaller --chunk-rows" if arguments[:1] == ["project"] else "Free some"
+        complain(f"out of memory. {smaller}, or check that the input is whole.")
     except Exception as error:
         if os.environ.get("MEP_DEBUG"):
             raise
@@ -89,8 +91,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    # JAX would otherwise take most of a GPU, and a second mep in the same pipe would not fit.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    share_the_gpu()
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
+from mep_cli.rules.errors import shortened
 from mep_cli.rules.notes import Note, warning
 from mep_cli.storage.cleanup import on_signal
 
@@ -23,7 +24,7 @@ def plain(text: str) -> str:
 def say(text: str, file: TextIO | None = None) -> None:
     file = file or sys.stdout
     encoding = file.encoding or "utf-8"
-    print(plain(text).encode(encoding, "backslashreplace").decode(encoding), file=file)
+    print(plain(shortened(text)).encode(encoding, "backslashreplace").decode(encoding), file=file)
 
 
 def complain(message: str) -> None:
@@ -39,12 +40,15 @@ def name_margin(margin: float | None) -> str:
     return "their own margins" if margin is None else f"margin {margin}"
 
 
-def gather_notes(notes: Iterable[Note], rows: int, skipped: int) -> list[Note]:
-    """Each of a run's notes once, after a warning if it skipped all its rows."""
-    nothing_done = warning(
-        "every row lacks a positive or a negative. Check the mask or the labels."
-    )
-    return list(dict.fromkeys([nothing_done, *notes] if 0 < rows == skipped else notes))
+def gather_notes(notes: Iterable[Note], rows: int, skipped: int, invalid: int) -> list[Note]:
+    """Each of a run's notes once, after a warning if it could do nothing with any row."""
+    if 0 < rows == skipped:
+        problem = "every row lacks a positive or a negative. Check the mask or the labels."
+    elif 0 < rows == skipped + invalid:
+        problem = f"every row is invalid{' or skipped' if skipped else ''}. Check the scores."
+    else:
+        return list(dict.fromkeys(notes))
+    return list(dict.fromkeys([warning(problem), *notes]))
 
 
 def say_notes(notes: Iterable[Note], quiet: bool) -> None:
@@ -60,8 +64,8 @@ def _strict(value: Any) -> Any:
         return {key: _strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
-    if isinstance(value, Note):
-        return str(value)
+    if isinstance(value, Note | str):
+        return shortened(str(value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 

@@ -127,7 +127,8 @@ def project(
         "Projecting", "shards" if is_dataset else "rows", quiet or to_terminal
     ) as progress:
         if is_dataset:
-            from mep_cli.jobs.dataset.output_folder import ShardJob, parse_turn, project_dataset
+            from mep_cli.jobs.dataset.output_folder import parse_turn, project_dataset
+            from mep_cli.jobs.dataset.shard_job import ShardJob
 
             job = ShardJob(operation, destination, resume)
             done = project_dataset(sources, job, parse_turn(shard or "0/1"), scheduler, progress)
@@ -136,6 +137,7 @@ def project(
             of_dataset = {
                 "shards": done.shards,
                 "shards_resumed": done.resumed,
+                "redone": [{"shard": name, "why": why} for name, why in done.redone.items()],
                 "shards_failed": len(failed),
                 "failures": failed,
             }
@@ -176,7 +178,7 @@ def _report(summary: "Summary", operation: "Operation", seconds: float) -> dict[
         "vector_path": summary.vector_path,
         "device": summary.device,
         "seconds": round(seconds, 3),
-        "notes": printing.gather_notes(summary.notes, rows, skipped),
+        "notes": printing.gather_notes(summary.notes, rows, skipped, invalid),
     }
 
 

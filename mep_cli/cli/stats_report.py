@@ -51,7 +51,9 @@ def report_of(found: "Stats", survey: "Survey", sides: Collection[str]) -> dict[
             }
             for low in found.worst
         ],
-        "notes": printing.gather_notes(found.notes, counts["rows"], counts["skipped"]),
+        "notes": printing.gather_notes(
+            found.notes, counts["rows"], counts["skipped"], counts["invalid"]
+        ),
     }
 
     def add_margin(margin: float | None, rows: int, flipped: int) -> None:

@@ -114,7 +114,7 @@ def verify(
         "worst": [asdict(row) for row in found.worst],
         "failures": [asdict(failure) for failure in failures],
     }
-    notes = printing.gather_notes(found.notes, found.rows, found.rows_skipped)
+    notes = printing.gather_notes(found.notes, found.rows, found.rows_skipped, found.rows_invalid)
     if json:
         printing.say_json(report | {"notes": notes})
     else:

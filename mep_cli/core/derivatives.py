@@ -24,11 +24,11 @@ class _Moves(NamedTuple):
     gradient: jax.Array  # Of the loss, in the scores.
 
 
-def _l2_moves(rows: Rows, level: jax.Array, rest: jax.Array, moved: jax.Array) -> _Moves:
+def _l2_moves(rows: Rows, origin: jax.Array, rest: jax.Array, moved: jax.Array) -> _Moves:
     positive, negative = masks_of(rows)
     # Differences from the level are small and exact, where the scores themselves may be large.
-    x = rows.scores.astype(level.dtype)
-    residual = x - level + jnp.where(positive, 0, rows.margin) - rest
+    x = rows.scores.astype(origin.dtype)
+    residual = x - origin + jnp.where(positive, 0, rows.margin) - rest
     lifted, dropped = moved & positive & (residual < 0), moved & negative & (residual > 0)
     return _Moves(
         negative, lifted, dropped, lifted | dropped, jnp.where(lifted | dropped, residual, 0)
@@ -54,25 +54,49 @@ def _l1_moves(rows: Rows, level: jax.Array, share: jax.Array, moved: jax.Array) 
     return _Moves(negative, lifted, dropped, tied, gradient)
 
 
+def _origin(level: jax.Array, lowest: jax.Array, moved: jax.Array) -> jax.Array:
+    """It has the level's derivative, whichever it is."""
+    fixed, lowest = jax.lax.stop_gradient((level, lowest))
+    origin = keys.to_float(keys.origin_of(keys.to_key(fixed), keys.to_key(lowest)))
+    return jnp.where(moved, origin, 0) + (level - fixed)
+
+
 def _sum(values: jax.Array) -> jax.Array:
     return values.sum(axis=-1, keepdims=True)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def solve(rows: Rows, request: Request, kernel: Kernel) -> Solution:
+def spoiled(rows: Rows, changes: Rows, status: jax.Array) -> Rows:
+    """The changes, made NaN where an invalid row takes part. Its derivatives are then NaN too, so
+    that loss scaling, which looks at gradients alone, sees an overflow."""
+    factor = jnp.where(status == np.uint8(Status.INVALID), np.nan, 1)
+    by_entry = factor if rows.where is None else jnp.where(rows.where, factor, 1)
+    return changes._replace(
+        scores=changes.scores * by_entry.astype(rows.scores.dtype),
+        margin=changes.margin * factor.astype(rows.margin.dtype),
+    )
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
+def solve(rows: Rows, request: Request, kernel: Kernel, is_final: bool = True) -> Solution:
+    """Unless it `is_final`, limits may yet give an invalid row an answer."""
     return kernel(rows, request)
 
 
 @solve.defjvp
 def _solve_jvp(
-    request: Request, kernel: Kernel, primals: tuple[Rows], tangents: tuple[Rows]
+    request: Request, kernel: Kernel, is_final: bool, primals: tuple[Rows], tangents: tuple[Rows]
 ) -> tuple[Solution, Solution]:
     (rows,), (changes,) = primals, tangents
-    solution = solve(rows, replace(request, levels=True, losses=True), kernel)
+    solution = solve(rows, replace(request, levels=True, losses=True), kernel, is_final)
     moved = solution.status == np.uint8(Status.MOVED)
-    find_moves = _l2_moves if request.norm == "l2" else _l1_moves
-    moves = find_moves(rows, jnp.where(moved, solution.level, 0), solution.loss_detail, moved)
+    level = jnp.where(moved, solution.level, 0)
+    if request.norm == "l2":
+        moves = _l2_moves(rows, _origin(level, solution.lowest, moved), solution.loss_detail, moved)
+    else:
+        moves = _l1_moves(rows, level, solution.loss_detail, moved)
 
+    if is_final:
+        changes = spoiled(rows, changes, solution.status)
     dx, dm = changes.scores.astype(rows.margin.dtype), changes.margin
     count, negatives = (
         _sum(m.astype(dx.dtype)) for m in (moves.setters, moves.setters & moves.negative)

@@ -25,7 +25,7 @@ def _mean(values: jax.Array, chosen: jax.Array) -> jax.Array:
 
 
 def _linear_model(rows: Rows, moved: jax.Array, request: Request, kernel: Kernel) -> Solution:
-    free = derivatives.solve(rows, replace(request, levels=True, movement=FREE), kernel)
+    free = derivatives.solve(rows, replace(request, levels=True, movement=FREE), kernel, False)
     fixed_rows, fixed = jax.lax.stop_gradient((rows, free))
     level = limits.limited_level(fixed_rows, fixed, request.movement)
     low, high = limits.bound_keys(fixed_rows, request.movement)
@@ -70,5 +70,6 @@ def _solve_jvp(
     def model(scores: jax.Array, margin: jax.Array) -> Solution:
         return _linear_model(rows._replace(scores=scores, margin=margin), moved, request, kernel)
 
+    changes = derivatives.spoiled(rows, changes, solution.status)
     _, change = jax.jvp(model, (rows.scores, rows.margin), (changes.scores, changes.margin))
     return solution, change

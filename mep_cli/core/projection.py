@@ -125,7 +125,7 @@ def loss(
     """Each row's distance to its projection `z`: |x - z|^2 / 2 in L2, and |x - z| in L1.
 
     The loss and its gradient are exactly 0 for a row that meets the margin, or that has no
-    positive or no negative. The loss of an invalid row is NaN, and that of half types is float32.
+    positive or no negative. Both are NaN for an invalid row. The loss of half types is float32.
     The arguments are those of `project`, less `move` and `bounds`.
 
     Example:
@@ -148,7 +148,9 @@ def _gap(rows: Rows) -> jax.Array:
     hopeless = (jnp.isnan(x) & (positive | negative)).any(axis=-1, keepdims=True)
     hopeless |= (lowest == -np.inf) | (highest == np.inf)
     invalid = (complete & hopeless) | jnp.isnan(rows.margin) | has_bad_label(rows)
-    return jnp.where(invalid, np.nan, jnp.where(complete, lowest - highest, np.inf))
+    return jnp.where(complete, lowest - highest, np.inf) * jnp.where(invalid, np.nan, 1).astype(
+        x.dtype
+    )
 
 
 def gap(

@@ -10,12 +10,14 @@ import numpy as np
 
 from mep_cli.formats.blocks import Block
 from mep_cli.formats.contents import Content
-from mep_cli.rules.errors import MepError
+from mep_cli.rules.errors import MepError, shortened
+from mep_cli.rules.hints import Hints
 from mep_cli.rules.marks import Shape
 from mep_cli.rules.notes import Note
 from mep_cli.storage.reader import ByteReader
 
 CHUNK_BYTES = 4 * 2**20
+_LONGEST_ARGUMENT = 2000
 METADATA_KEYS = {"mep.margin", "mep.norm", "mep.dtype", "mep.content", "mep.move", "mep.bounds"}
 
 
@@ -50,10 +52,10 @@ class ReadPlan:
 
 
 @dataclass(frozen=True)
-class TextOptions:
-    header: bool | None = None  # What the user said of the first line.
-    # If the first argument is another file, and is text: the names in its header.
-    first_header: tuple[str, ...] | None = None
+class OpenOptions:
+    hints: Hints = field(default_factory=Hints)
+    # The hints speak of the scores' file. If this is another file, that one.
+    lead: "File | None" = None
     holds_scores: bool = True
 
 
@@ -66,10 +68,15 @@ class Array(ABC):
     dtype: np.dtype
     shape: Shape
     is_joined = False  # Whether a row is lists from several columns, end to end.
+    is_endless = False  # Whether it has the same item for as long as it is asked for more.
 
     @abstractmethod
     def blocks(self, plan: ReadPlan) -> Iterator[Block]:
         """Blocks of at least one item. A slow pipe may give smaller ones than were asked for."""
+
+    def reorder(self, order: Sequence[int]) -> None:
+        """Of an array that has several `keys`. `order` has the old place of each."""
+        raise NotImplementedError
 
     def flattened(self, axes: int) -> "Array | None":
         """The same values with the first `axes` axes as one, if they can be read that way."""
@@ -82,18 +89,28 @@ class File(ABC):
     format: str  # Its name in the registry.
     names: Sequence[str] = ()  # Of its columns or arrays.
     is_table = False
-    header_names: tuple[str, ...] | None = None  # Of delimited text only.
+    # Of delimited text only.
+    delimiter: str | None = None
+    header_names: tuple[str, ...] | None = None
     first_row_is_doubtful = False  # Whether it could as well be a header.
     count_hint = ""  # What to try if it has a row more or less than another file.
 
-    def __init__(self, reader: ByteReader) -> None:
-        self.reader = reader
+    def __init__(self, reader: ByteReader, options: OpenOptions) -> None:
+        self.reader, self.options = reader, options
         self.name = reader.name
         self.notes: list[Note] = []  # What the user should know of how it was read.
 
     @abstractmethod
     def select(self, name: str | None, content: Content, taken: Collection[str]) -> Array:
         """The array called `name`, or else the only candidate whose keys are not `taken`."""
+
+    def has_rows(self) -> bool:
+        """It may read to find out, so ask only a file that is of no other use."""
+        return True
+
+    def has_spare_keys(self, name: str) -> bool:
+        """Whether that is a column of integers or strings, once, that no array reads."""
+        return False
 
     def has(self, name: str) -> bool:
         return name in self.names
@@ -108,16 +125,17 @@ class File(ABC):
 
     def arguments(self, names: Sequence[str]) -> str:
         """What to type to pick each of `names`."""
-        typed = [shlex.quote(f"{self.reader.path}:{name}") for name in names]
-        if self.reader.path == "-":  # An argument that starts with a dash would be an option.
-            typed = [shlex.quote(f":{name}") for name in names]
+        # An argument that starts with a dash would be an option.
+        path = "" if self.reader.path == "-" else self.reader.shown_path
+        typed = [shlex.quote(f"{path}:{shortened(name, _LONGEST_ARGUMENT)}") for name in names]
         more = f" and {len(typed) - 12} more" if len(typed) > 12 else ""
         return "  ".join(typed[:12]) + more
 
     def ambiguous(self, content: Content, names: Sequence[str], why: str = "") -> Ambiguous:
+        fix = f"Name them, as one of:  {self.arguments(names)}"
         return Ambiguous(
             f"{self.name}: cannot tell which are the {content}{why}. "
-            f"Name them, as one of:  {self.arguments(names)}"
+            f"{fix if names else 'Name them after a colon, as a list (a,b,c) or a glob (p_*).'}"
         )
 
 

@@ -1,12 +1,12 @@
 """The formats, and how a file's content tells which it is."""
 
-import os
 import re
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Literal
 
-from mep_cli.formats.interface import File, Layout, Sink, TextOptions, Writer
+from mep_cli.formats.compression import split_suffixes, unpacked
+from mep_cli.formats.interface import File, Layout, OpenOptions, Sink, Writer
 from mep_cli.formats.refusals import refuse_if_known
 from mep_cli.formats.text.lines import FAILURE_LINE, Lines
 from mep_cli.storage.reader import ByteReader
@@ -82,7 +82,7 @@ _ALL = (
         "parquet",
         "an Arrow table",
         (".parquet", ".pq", ".parq"),
-        writer="arrow.parquet:ParquetWriter",
+        writer="arrow.parquet_writer:ParquetWriter",
         file="arrow.parquet:ParquetFile",
         magic=rb"PAR1(?![ -~\t\r\n])",
     ),
@@ -90,7 +90,7 @@ _ALL = (
         "arrow",
         "an Arrow table",
         (".arrows",),
-        writer="arrow.ipc:StreamWriter",
+        writer="arrow.ipc_writer:StreamWriter",
         file="arrow.ipc:IpcFile",
         magic=rb"\xff{4}",
         family="ipc",
@@ -99,7 +99,7 @@ _ALL = (
         "feather",
         "an Arrow table",
         (".feather", ".arrow", ".ipc"),
-        writer="arrow.ipc:FileWriter",
+        writer="arrow.ipc_writer:FileWriter",
         file="arrow.ipc:IpcFile",
         magic=rb"ARROW1\0\0",
         family="ipc",
@@ -113,21 +113,22 @@ FORMATS = {format_.name: format_ for format_ in _ALL}
 
 
 def by_suffix(path: str) -> Format | None:
-    suffix = os.path.splitext(path)[1].lower()
+    suffix = split_suffixes(path)[1].lower()
     return next((format_ for format_ in _ALL if suffix in format_.suffixes), None)
 
 
-def open_file(reader: ByteReader, text: TextOptions) -> File:
+def open_file(reader: ByteReader, options: OpenOptions) -> File:
     """Open by content; the suffix is not trusted."""
+    reader = unpacked(reader)
     head = reader.peek(9)
     for known in _ALL:
         if known.magic and re.match(known.magic, head, re.DOTALL):
-            return resolve_name(f"{__package__}.{known.file}")(reader)
-    refuse_if_known(reader.name, head)
+            return resolve_name(f"{__package__}.{known.file}")(reader, options)
+    refuse_if_known(reader, head)
 
     from mep_cli.formats.text import delimited, jsonl
 
     lines = Lines(reader)
     if jsonl.recognises(lines):
-        return jsonl.JsonLinesFile(lines)
-    return delimited.DelimitedFile(lines, text)
+        return jsonl.JsonLinesFile(lines, options)
+    return delimited.DelimitedFile(lines, options)

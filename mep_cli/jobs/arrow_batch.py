@@ -15,6 +15,7 @@ from mep_cli.formats.arrow.table import MemoryTable
 from mep_cli.formats.interface import ReadPlan
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunks
+from mep_cli.jobs.inputs.files import Files
 from mep_cli.jobs.inputs.marking import Marking, check_combination, not_one_way
 from mep_cli.jobs.inputs.opening import find_arrays
 from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
@@ -24,7 +25,7 @@ from mep_cli.jobs.solving.layout import layout_for
 from mep_cli.jobs.solving.lines import blocks_to_write
 from mep_cli.jobs.solving.operation import Operation
 from mep_cli.jobs.solving.results import TRUNCATED, Projector
-from mep_cli.rules.dtypes import FLOATS, is_float, target_dtype
+from mep_cli.rules.dtypes import FLOAT64, FLOATS, is_float, target_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.movement import Move, Movement
 from mep_cli.rules.rows import Norm, check_choice, check_count, check_norm
@@ -194,15 +195,20 @@ def _project(
     table: pa.Table, sources: Sources, operation: Operation, output: str | None
 ) -> tuple[pa.Table, list[str]]:
     """The table with its results, and the names of the columns that hold those."""
-    arrays = Arrays(*find_arrays(sources, {"": MemoryTable(table)}), sources)
+    files = Files({"": MemoryTable(table)})
+    arrays = Arrays(*find_arrays(sources, files), sources, files.watch)
     layout = layout_for(arrays, operation, output)
     out, to_write = OutputBatches(layout), blocks_to_write(layout, arrays.is_long)
     chunks = Chunks(arrays, ReadPlan(), layout.main.dtype, move=operation.movement.move)
     batches: list[pa.RecordBatch] = []
     truncated = 0
-    for results in map(Projector(arrays, operation, layout, fork_safe_kernel()), chunks):
+    kernel = fork_safe_kernel(layout.main.dtype == FLOAT64)
+    for results in map(Projector(arrays, operation, layout, kernel), chunks):
         batches += map(out.batch, to_write(results))
         truncated += results.counts[TRUNCATED]
+    for note in arrays.notes:
+        if note.is_warning:
+            warnings.warn(note.text, stacklevel=3)
     if truncated:
         warnings.warn(
             "in some rows, classes that are not among the ids might have moved too", stacklevel=3

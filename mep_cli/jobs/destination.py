@@ -1,9 +1,9 @@
 """What `-o` and `--to` mean for a given input."""
 
-import os
 from dataclasses import dataclass
 
-from mep_cli.formats.interface import Layout
+from mep_cli.formats.compression import compression_of, split_suffixes
+from mep_cli.formats.interface import File, Layout
 from mep_cli.formats.registry import FORMATS, Format, by_suffix
 from mep_cli.rules.errors import MepError
 from mep_cli.storage.paths import exists, is_folder, is_stream, is_taken
@@ -29,18 +29,34 @@ def parse_destination(argument: str | None, to: str | None, is_dataset: bool) ->
     return Destination(argument, None, to)
 
 
+def in_format(path: str, format_: Format) -> str:
+    """With that format's suffix. Text stays compressed."""
+    stem, _, packing = split_suffixes(path)
+    return f"{stem}{format_.suffixes[0]}{packing if format_.is_text else ''}"
+
+
+def compression_for(path: str, scores: File) -> str | None:
+    """That of the suffix, unless the input has the same one in name alone, as a.parquet.gz may."""
+    is_misnamed = compression_of(scores.reader.path) != scores.reader.compression
+    if is_misnamed and compression_of(path) == compression_of(scores.reader.path):
+        return None
+    return compression_of(path)
+
+
 def _default_path(input_path: str, format_: Format, keeps_format: bool, tag: str) -> str:
-    stem, suffix = os.path.splitext(input_path)
+    stem, suffix, packing = split_suffixes(input_path)
     named = by_suffix(input_path)
     fits = named is None or named.is_akin_to(format_)
-    return f"{stem}.{tag}{suffix if keeps_format and fits else format_.suffixes[0]}"
+    if keeps_format and fits:
+        return f"{stem}.{tag}{suffix}{packing}"
+    return in_format(f"{stem}.{tag}{suffix or '.'}{packing}", format_)
 
 
 def _format_of_file(path: str, input_path: str, own: Format) -> Format:
-    named, suffix = by_suffix(path), os.path.splitext(path)[1].lower()
+    named, suffix = by_suffix(path), split_suffixes(path)[1].lower()
     # Both kinds of Arrow go by .arrow, and any delimiter by .txt.
     ambiguous = named is None or (named.is_akin_to(own) and suffix in (".arrow", ".txt"))
-    if not suffix or (ambiguous and suffix == os.path.splitext(input_path)[1].lower()):
+    if not suffix or (ambiguous and suffix == split_suffixes(input_path)[1].lower()):
         return own
     if named is None:
         suffixes = ", ".join(known.suffixes[0] for known in FORMATS.values())

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from mep_cli.formats.compression import PackingSink
 from mep_cli.formats.interface import Layout, ReadPlan
 from mep_cli.formats.registry import Format
-from mep_cli.jobs.destination import Destination, resolve
+from mep_cli.jobs.destination import Destination, compression_for, resolve
 from mep_cli.jobs.inputs.chunks import Chunks
 from mep_cli.jobs.inputs.opening import open_arrays
 from mep_cli.jobs.inputs.sources import Sources
@@ -15,9 +16,11 @@ from mep_cli.jobs.solving.lines import blocks_to_write
 from mep_cli.jobs.solving.operation import Operation
 from mep_cli.jobs.solving.results import TRUNCATED, Projector, no_counts
 from mep_cli.jobs.stages import Progress, no_progress, overlapped
+from mep_cli.rules.dtypes import FLOAT64
 from mep_cli.rules.notes import Note
+from mep_cli.storage.identity import Identity
 from mep_cli.storage.output import open_output
-from mep_cli.storage.paths import Identity, check_not_an_input
+from mep_cli.storage.paths import check_not_an_input
 
 
 @dataclass
@@ -63,19 +66,21 @@ def project_file(
         summary = Summary(
             arrays.first.name, path, dtype=layout.main.dtype.name, format=format_.name
         )
+        compression = compression_for(path, file)
         with open_output(
             path,
-            is_binary=not format_.is_text,
-            failure_mark=format_.failure_mark,
+            is_binary=bool(compression) or not format_.is_text,
+            failure_mark=b"" if compression else format_.failure_mark,
             sync_folder=not destination.is_shard,
         ) as output:
-            writer = format_.open_writer(output, layout)
+            packer = PackingSink(output, compression) if compression else None
+            writer = format_.open_writer(packer or output, layout)
             plan = ReadPlan(operation.chunk_rows, {file: writer.carry})
             chunks = Chunks(arrays, plan, layout.main.dtype, move=operation.movement.move)
             # JAX is slow to import, so not before all that can be refused without it.
             from mep_cli.jobs.solving.jitted import jitted_kernel
 
-            kernel = jitted_kernel(operation.device, operation.kernel)
+            kernel = jitted_kernel(operation.device, operation.kernel, layout.main.dtype == FLOAT64)
             project = Projector(arrays, operation, layout, kernel)
             to_write = blocks_to_write(layout, arrays.is_long)
             with overlapped(arrays, chunks, project) as projected:
@@ -85,6 +90,9 @@ def project_file(
                     summary.counts += results.counts
                     progress(int(summary.counts[:TRUNCATED].sum()), arrays.rows)
             writer.finish()
+            arrays.watch.check()  # Some writers copy from the input as they finish.
+            if packer:
+                packer.finish()
     placement = kernel.placement
     summary.classes, summary.written = chunks.classes, output.identity
     summary.kernel, summary.device = placement.kernel, placement.device_name

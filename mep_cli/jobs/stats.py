@@ -153,4 +153,6 @@ def _stats_file(survey: Survey, sources: Sources, shard: str | None, progress: P
 
 def stats_all(sources: Sources, survey: Survey, progress: Progress) -> tuple[Stats, list[Failure]]:
     stats = Stats.empty(survey)
-    return stats, read_all(sources, partial(_stats_file, survey), stats.add, progress)
+    failures, notes = read_all(sources, partial(_stats_file, survey), stats.add, progress)
+    stats.notes += notes
+    return stats, failures

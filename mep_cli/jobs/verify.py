@@ -116,19 +116,26 @@ def _verify_file(asked: Check, sources: Sources, shard: str | None, progress: Pr
     return report
 
 
-def _missing_shards(dataset: str) -> list[Failure]:
-    record, failures = Record(listing.root_of(dataset)), []
+def _missing_shards(dataset: str, record: Record) -> list[Failure]:
+    failures = []
     for shard in record.expected():
         path = os.path.join(record.folder, shard)
-        if not paths.exists(path) and listing.would_hold(dataset, path):
-            fix = f"Project it with --resume or, if you dropped it, remove {record.path_of(shard)}."
+        if (
+            not paths.exists(path)
+            and listing.would_hold(dataset, path)
+            and not record.is_empty(shard)
+        ):
+            fix = f"Project it again or, if you dropped it, remove {record.path_of(shard)}."
             failures.append(Failure(shard, f"{path}: this shard is missing. {fix}"))
     return failures
 
 
 def verify_all(sources: Sources, check: Check, progress: Progress) -> tuple[Report, list[Failure]]:
     report = Report()
-    failures = read_all(sources, partial(_verify_file, check), report.add, progress)
+    failures, notes = read_all(sources, partial(_verify_file, check), report.add, progress)
+    report.notes += notes
     if sources.first.is_dataset:
-        failures += _missing_shards(sources.first.path)
+        record = Record(listing.root_of(sources.first.path))
+        failures += _missing_shards(sources.first.path, record)
+        report.notes += record.mixed_options()
     return report, failures

@@ -108,3 +108,12 @@ def round_up(key: AnyArray, dtype: np.dtype) -> AnyArray:
     small = to_key(library_of(key).ceil(to_float(key) * 2.0**24) * _HALF_STEP)
     rounded = _where(abs(key) < key_of(2.0**-14, key), small, rounded)
     return _where(rounded > key_of(65504.0, key), key_of(np.inf, key), rounded)
+
+
+def origin_of(level: AnyArray, lowest: AnyArray) -> AnyArray:
+    """The key that a row's loss is measured from, given those of its level and its least positive.
+
+    That is the level, unless only rounding has put it above the least positive: an ulp of large
+    scores can be so much more than the margin that offsets from there would lose all of it.
+    """
+    return _where(level <= next_up(lowest), lowest, level)

@@ -25,9 +25,15 @@ def _row_specs(spec: PartitionSpec, rows: Rows) -> tuple[Rows, PartitionSpec]:
     return jax.tree.map(follow, rows), PartitionSpec(*leading, None)
 
 
+def _explicit_sharding(rows: Rows) -> Any:
+    """That of the scores or, if their type names no axis, of the first input whose type does."""
+    shardings = [jax.typeof(array).sharding for array in jax.tree.leaves(rows)]
+    return next((sharding for sharding in shardings if any(sharding.spec)), shardings[0])
+
+
 def by_rows(rows: Rows) -> Rows:
-    """If the scores' type says how they are sharded, shard the rest alike, and split no row."""
-    sharding = jax.typeof(rows.scores).sharding
+    """If an input's type says how it is sharded, shard the rest alike, and split no row."""
+    sharding = _explicit_sharding(rows)
     if not any(sharding.spec):
         return rows
     specs, _ = _row_specs(sharding.spec, rows)
@@ -37,12 +43,13 @@ def by_rows(rows: Rows) -> Rows:
 
 
 def _over_explicit_axes(solver: Solver[T], rows: Rows) -> T:
-    sharding = jax.typeof(rows.scores).sharding
+    rows = by_rows(rows)
+    sharding = _explicit_sharding(rows)
     if not any(sharding.spec):
         return solver(rows)
     inputs, outputs = _row_specs(sharding.spec, rows)
     with jax.sharding.use_abstract_mesh(sharding.mesh):
-        return jax.shard_map(solver, in_specs=(inputs,), out_specs=outputs)(by_rows(rows))
+        return jax.shard_map(solver, in_specs=(inputs,), out_specs=outputs)(rows)
 
 
 def _partitioned(solver: Solver[T], rows: Rows) -> T:
@@ -75,10 +82,17 @@ def _partitioned(solver: Solver[T], rows: Rows) -> T:
     return jax.tree.unflatten(result_structure, call(*arrays))
 
 
+def _cpu_count() -> int:
+    try:
+        return len(jax.devices("cpu"))
+    except RuntimeError:  # As under JAX_PLATFORMS=cuda. The CPU's branch is traced all the same.
+        return 0
+
+
 def over_auto_axes(solver: Solver[T], rows: Rows) -> T:
     """Tell the compiler that an opaque `solver` works row by row; else it gathers them."""
     mesh = jax.sharding.get_abstract_mesh()
-    if len(jax.devices("cpu")) == 1 or rows.scores.ndim == 1 or mesh.manual_axes:
+    if _cpu_count() <= 1 or rows.scores.ndim == 1 or mesh.manual_axes:
         return solver(rows)
     return _partitioned(solver, rows)
 

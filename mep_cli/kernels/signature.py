@@ -59,8 +59,8 @@ class Solution(NamedTuple):
     highest: AnyArray = None  # The greatest negative; -inf if the row is skipped.
     # These two are 0 if nothing moves, and their last bits may differ between kernels.
     loss: AnyArray = None
-    # For the gradient. In L2, what the exact level exceeds `level` by. In L1, the share of a place
-    # among the k largest u that each entry at the level has.
+    # For the gradient. In L2, what the exact level exceeds `keys.origin_of` by. In L1, the share of
+    # a place among the k largest u that each entry at the level has.
     loss_detail: AnyArray = None
 
     @classmethod

@@ -23,9 +23,9 @@ def check_axes(axes: int, name: str) -> None:
         )
 
 
-def check_header_size(size: int, name: str) -> None:
+def check_header_size(size: int, name: str, part: str = "header") -> None:
     if size > MAX_HEADER_BYTES:
         raise MepError(
-            f"{name}: its header claims {size:,} bytes, over the limit of 16 MB. "
-            "The file is probably damaged; save it again."
+            f"{name}: its {part} has {size:,} bytes, over the limit of 16 MB. Save it again; "
+            "with very many classes, hold each row as one list."
         )

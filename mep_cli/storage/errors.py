@@ -1,18 +1,19 @@
 """Turns the system's errors into messages that name the file and a fix."""
 
 import errno
+import lzma
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mep_cli.rules.errors import MepError
+from mep_cli.rules.errors import MepError, SystemFailure
 
 _ADVICE = {
-    errno.ENOSPC: "Free some space, or write elsewhere with -o.",
-    errno.EDQUOT: "Free some space, or write elsewhere with -o.",
-    errno.EFBIG: "Raise the limit on file size, or write elsewhere with -o.",
-    errno.ENOENT: "Create its folder first, or write elsewhere with -o.",
+    errno.ENOSPC: "Free some space, or write elsewhere.",
+    errno.EDQUOT: "Free some space, or write elsewhere.",
+    errno.EFBIG: "Raise the limit on file size, or write elsewhere.",
+    errno.ENOENT: "Create its folder first, or write elsewhere.",
 }
 
 
@@ -28,6 +29,7 @@ def reading(name: str, *damage: type[BaseException]) -> Iterator[None]:
         EOFError,
         zipfile.BadZipFile,
         zlib.error,
+        lzma.LZMAError,
         *damage,
     )
     try:
@@ -36,7 +38,7 @@ def reading(name: str, *damage: type[BaseException]) -> Iterator[None]:
         raise
     except errors as error:
         if isinstance(error, OSError) and error.errno:
-            raise MepError(
+            raise SystemFailure(
                 f"{name}: cannot be read: {_in_words(error)}. Check the path and its permissions."
             ) from None
         detail = " ".join(str(error).split())[:200] or type(error).__name__
@@ -50,7 +52,7 @@ def spooling(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise MepError(
+        raise SystemFailure(
             f"{name}: cannot be spooled to a temporary file: {_in_words(error)}. "
             "Set TMPDIR to a folder with room."
         ) from None
@@ -63,5 +65,5 @@ def writing(name: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        advice = _ADVICE.get(error.errno or 0, "Write elsewhere with -o.")
-        raise MepError(f"{name}: cannot be written: {_in_words(error)}. {advice}") from None
+        advice = _ADVICE.get(error.errno or 0, "Write elsewhere.")
+        raise SystemFailure(f"{name}: cannot be written: {_in_words(error)}. {advice}") from None

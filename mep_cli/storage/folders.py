@@ -1,8 +1,8 @@
-"""Folders, and empty files whose names are all that they say."""
+"""Folders, some of which are empty and say all that they say by their names."""
 
 import os
+import shutil
 from contextlib import suppress
-from pathlib import Path
 
 from mep_cli.storage.errors import writing
 
@@ -13,13 +13,13 @@ def make_folder(path: str, name: str) -> None:
         os.makedirs(path, exist_ok=True)
 
 
-def folders_below(root: str) -> list[str]:
-    """Their paths from `root`, at any depth."""
-    return [
-        os.path.relpath(os.path.join(parent, name), root)
-        for parent, folders, _ in os.walk(root)
-        for name in folders
-    ]
+def folders_below(root: str, suffix: str) -> list[str]:
+    """The paths from `root` of those with that suffix, at any depth."""
+    found = []
+    for parent, folders, _ in os.walk(root):
+        found += [os.path.join(parent, name) for name in folders if name.endswith(suffix)]
+        folders[:] = [name for name in folders if not name.endswith(suffix)]
+    return [os.path.relpath(path, root) for path in found]
 
 
 def names_in(folder: str) -> list[str]:
@@ -30,16 +30,11 @@ def names_in(folder: str) -> list[str]:
         return []
 
 
-def touch(path: str, name: str) -> None:
-    with writing(name):
-        Path(path).touch()
+def remove_tree(folder: str) -> None:
+    """Other processes may be doing the same."""
+    shutil.rmtree(folder, ignore_errors=True)
 
 
-def leave_only(folder: str, name: str) -> None:
-    """Replace the folder's files with one empty file. Other processes may be doing the same."""
-    make_folder(folder, folder)
-    with writing(folder):
-        for older in os.listdir(folder):
-            with suppress(FileNotFoundError):
-                os.unlink(os.path.join(folder, older))
-    touch(os.path.join(folder, name), folder)
+def remove_file(path: str) -> None:
+    with writing(path), suppress(FileNotFoundError):
+        os.unlink(path)

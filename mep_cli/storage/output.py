@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from mep_cli.rules.errors import MepError
+from mep_cli.storage.access import copy_access
 from mep_cli.storage.cleanup import on_signal
 from mep_cli.storage.errors import writing
-from mep_cli.storage.paths import Identity, is_standard_output, is_stream
+from mep_cli.storage.identity import Identity
+from mep_cli.storage.paths import is_standard_output, is_stream
 from mep_cli.storage.reader import widen_pipe
 
 _WRITE_BACK_BYTES = 8 * 2**20
@@ -85,8 +87,8 @@ class StreamOutput(Output):
             self.descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
         if self._is_binary and os.isatty(self.descriptor):
             raise MepError(
-                "binary output would go to a terminal. Redirect it, name a file with -o, "
-                "or ask for text with --to csv."
+                "binary output would go to a terminal. Redirect it, name a file, or ask for a "
+                "format that is text."
             )
         widen_pipe(self.descriptor)
 
@@ -124,15 +126,15 @@ class FileOutput(Output):
             older = None
         if older and not os.access(self._path, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        mode = 0o600 if older else 0o666
         with suppress(OSError, AttributeError):
             if os.path.isdir("/proc/self/fd"):
-                self.descriptor = os.open(self._folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+                self.descriptor = os.open(self._folder, os.O_TMPFILE | os.O_RDWR, mode)
         if self.descriptor < 0:
             self._is_named = True
-            self.descriptor = os.open(self._temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            self.descriptor = os.open(self._temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
         if older:
-            with suppress(OSError):
-                os.fchmod(self.descriptor, older.st_mode & 0o777)
+            copy_access(self._path, older, self.descriptor)
 
     def write(self, data: bytes | memoryview) -> int:
         size = super().write(data)
@@ -148,7 +150,7 @@ class FileOutput(Output):
 
     def commit(self) -> None:
         os.fsync(self.descriptor)
-        self.identity = Identity.of(os.fstat(self.descriptor))
+        self.identity = Identity.of_descriptor(self.descriptor)
         if not self._is_named:
             # Naming a directory makes Python call linkat, which follows the link in /proc.
             os.link(f"/proc/self/fd/{self.descriptor}", self._temporary, src_dir_fd=self.descriptor)

@@ -3,7 +3,6 @@
 import os
 import stat
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from mep_cli.rules.errors import MepError
 from mep_cli.storage.errors import reading
@@ -18,22 +17,9 @@ absolute = os.path.abspath
 real = os.path.realpath
 
 
-class Identity(NamedTuple):
-    """What tells one state of a file from another. Times are in nanoseconds."""
-
-    size: int
-    modified: int
-    inode: int
-    changed: int
-
-    @classmethod
-    def of(cls, status: os.stat_result) -> "Identity":
-        return cls(status.st_size, status.st_mtime_ns, status.st_ino, status.st_ctime_ns)
-
-
-def identity(path: str) -> Identity:
+def status_of(path: str) -> os.stat_result:
     with reading(path):
-        return Identity.of(os.stat(path))
+        return os.stat(path)
 
 
 def _status(path: str, descriptor: int) -> os.stat_result | None:

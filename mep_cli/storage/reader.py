@@ -5,6 +5,7 @@ import mmap
 import os
 import stat
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 from mep_cli.rules.errors import MepError
@@ -22,15 +23,25 @@ def widen_pipe(descriptor: int) -> None:
         fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _READ_BYTES)
 
 
+def read_small(path: str) -> bytes:
+    """All of a file that describes others."""
+    with reading(path), open(path, "rb") as file:
+        return file.read()
+
+
 class ByteReader:
     def __init__(self, raw: Any, name: str, size: int | None, can_seek: bool) -> None:
         self.raw = raw
         self.name = name
         self.path = name  # As it was typed.
+        self.shown_path = name  # What to type for it in a command; for a shard, its dataset.
         self.size = size
         self.can_seek = can_seek
+        self.can_stall = not can_seek  # Whether a read may wait for ever, as on a pipe.
+        self.compression: str | None = None  # The suffix of the one that is undone on the way.
         self.position = 0
         self._peeked = b""
+        self._map: mmap.mmap | None = None
 
     @classmethod
     def open(cls, path: str) -> "ByteReader":
@@ -44,13 +55,28 @@ class ByteReader:
         if stat.S_ISFIFO(status.st_mode):
             widen_pipe(raw.fileno())
         reader = cls(raw, name, status.st_size if regular else None, regular)
-        reader.path = path
+        reader.path = reader.shown_path = path
         return reader
 
     def close(self) -> None:
         self.raw.close()
 
-    def _fill(self, view: memoryview) -> int:
+    def again(self) -> "ByteReader":
+        """Another reader of the same bytes. Neither may have been read from yet."""
+        self.make_seekable()
+        return copy(self)
+
+    def through(self, raw: Any) -> "ByteReader":
+        """A reader of `raw`, which makes its bytes from this one's."""
+        reader = ByteReader(raw, self.name, None, can_seek=False)
+        reader.path, reader.shown_path = self.path, self.shown_path
+        reader.can_stall = self.can_stall
+        return reader
+
+    def _fill(self, view: memoryview, offset: int) -> int:
+        """With the next bytes, which are at `offset`."""
+        if self.can_seek:
+            return self.read_at(offset, view)
         with reading(self.name):
             while (count := self.raw.readinto(view)) is None:  # Someone made the pipe non-blocking.
                 import select
@@ -61,7 +87,7 @@ class ByteReader:
     def peek(self, count: int) -> bytes:
         while len(self._peeked) < count:
             part = bytearray(count - len(self._peeked))
-            if not (got := self._fill(memoryview(part))):
+            if not (got := self._fill(memoryview(part), self.position + len(self._peeked))):
                 break
             self._peeked += part[:got]
         return self._peeked[:count]
@@ -71,7 +97,7 @@ class ByteReader:
         count = min(len(self._peeked), len(view))
         view[:count], self._peeked = self._peeked[:count], self._peeked[count:]
         if not count or (self.can_seek and count < len(view)):
-            count += self._fill(view[count:])
+            count += self._fill(view[count:], self.position + count)
         self.position += count
         return count
 
@@ -102,9 +128,29 @@ class ByteReader:
                 done += n
         return done
 
-    def mapped(self) -> mmap.mmap:
-        """The whole of a file that can seek."""
-        return mmap.mmap(self.raw.fileno(), 0, access=mmap.ACCESS_READ)
+    def bytes_at(self, offset: int, count: int) -> bytes:
+        """Fewer, if the file ends first."""
+        part = memoryview(bytearray(count))
+        return bytes(part[: self.read_at(offset, part)])
+
+    def read_mapped(self, count: int) -> memoryview:
+        """As `read`, for more bytes than memory should hold: they are mapped from a copy in TMPDIR.
+
+        A map of the file itself would kill the process if someone cut the file short.
+        """
+        spool = Spool(self.name)
+        while spool.size < count and (part := self.read_some(min(count - spool.size, _READ_BYTES))):
+            spool.write(part)
+        self._map = spool.mapped() if spool.size else None
+        return memoryview(self._map or b"")
+
+    def release_mapped(self) -> None:
+        """Take what was touched of the last map out of memory. It can still be read."""
+        if self._map:
+            self._map.madvise(mmap.MADV_DONTNEED)
+
+    def seek(self, position: int) -> None:
+        self.position, self._peeked = position, b""
 
     def make_seekable(self) -> None:
         """Spool what is left to a temporary file, from whose start `read_at` then counts."""
@@ -114,4 +160,5 @@ class ByteReader:
         while part := self.read_some():
             spool.write(part)
         self.raw.close()
-        self.raw, self.size, self.position, self.can_seek = spool.detach(), spool.size, 0, True
+        self.raw, self.size, self.position = spool.detach(), spool.size, 0
+        self.can_seek, self.can_stall = True, False

@@ -1,5 +1,6 @@
 """Temporary files and folders."""
 
+import mmap
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -31,6 +32,12 @@ class Spool:
             with spooling(self.name):
                 file.seek(0)
             yield from iter(lambda: file.read(_READ_BYTES), b"")
+
+    def mapped(self) -> mmap.mmap:
+        """All that was written, which must be something. The file goes when the map does."""
+        with spooling(self.name), self._file as file:
+            file.flush()
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
     def detach(self) -> Any:
         """The unbuffered file, at its start. It is now the caller's to close."""

@@ -25,6 +25,7 @@ def _row_losses(rows: Rows, norm: Norm) -> Tensor:
     dropped = found.negative & (found.u > found.level)
     tied = found.u == found.level
     u = rows.scores.gather(1, found.columns).to(wide) - found.origin + rows.margin * found.negative
+    u_of_all = u
     if norm == "l2":
         moved = lifted | dropped
         u = u.masked_fill(~moved, 0)
@@ -36,7 +37,11 @@ def _row_losses(rows: Rows, norm: Norm) -> Tensor:
         share = (_count(lifted, wide) - _count(dropped, wide)) / _count(tied, wide).clamp(min=1)
         gradient = dropped.to(wide) + tied * share - lifted.to(wide)
         losses = (gradient * (u - found.level).masked_fill(gradient == 0, 0)).sum(dim=1)
-    return losses.masked_fill(found.invalid[:, 0], torch.nan).to(rows.margin.dtype)
+    # An invalid row's gradient is NaN too, since loss scaling looks at gradients alone.
+    spoiled = u_of_all.masked_fill(~found.invalid, 0).sum(dim=1) * torch.where(
+        found.invalid[:, 0], torch.nan, 0
+    )
+    return (losses + spoiled).to(rows.margin.dtype)
 
 
 def loss(

@@ -100,7 +100,7 @@ REFUSED = {
     "bad:a  bad:b": zipped(**{"a.npy": WHOLE, "b.npy": WHOLE}),
     "bad:a: is cut short": zipped(**{"a.npy": WHOLE[:-8]}),
     "CRC": zipped(**{"a.npy": WHOLE}).replace(bytes(480), b"\1" * 480),
-    "zcat": b"\x1f\x8b\x08\0",
+    "lz4cat": b"\x04\x22\x4d\x18",
     "is empty": b"",
     "no format": bytes(range(256)),
     "holds 479": tensors(bytes(479), x=TENSOR),

@@ -1,6 +1,5 @@
 """Parquet and Arrow."""
 
-import json
 import pickle
 from pathlib import Path
 
@@ -232,17 +231,6 @@ def test_bfloat16_is_stored_as_float32_and_says_so(mep, sample):
         in mep("project s.npy --mask m.npy --margin 1 --dtype bfloat16 -o t.parquet").err
     )
     assert pq.read_schema("t.parquet").field("target").type == pa.list_(pa.float32(), 5)
-
-
-def test_stale_type_notes_are_dropped(mep):
-    notes = {
-        "huggingface": json.dumps({"info": {"features": {"x": {"dtype": "int8"}}}}),
-        "mine": "kept",
-    }
-    pq.write_table(pa.table({"x": [[2, 3]], "y": [0]}, metadata=notes), "in.parquet")
-    mep("project in.parquet --labels :y --margin 0.5")
-    metadata = pq.read_schema("in.mep.parquet").metadata
-    assert metadata[b"mine"] == b"kept" and b"huggingface" not in metadata
 
 
 def test_cut_or_doubled_files(sample, refused):

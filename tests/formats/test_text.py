@@ -86,7 +86,7 @@ def test_forms_that_mean_the_same(form, mep):
         ("1.5\n2.5\n", "not a score matrix"),
         ("a,b\n2.0,3.0\n#N/A,1.0\n", "row 1, column 0 is NaN or null"),
         ("a,b\n#DIV/0!,3.0\n2.0,1.0\n", "line 2"),
-        ("a,b\nERR,ERR\n2.0,1.0\n2.0,1.0\n", "line 2, column 'a'"),
+        ("a,b\nERR,ERR\n2.0,1.0\n2.0,1.0\n", "line 1 or line 2"),
         ('a,b\n"1,200","3,500"\n"2,100",1\n', "line 2"),
         ('[{"x": [2, 3]}, {"x": [2, 3]}]', "not JSON Lines"),
         ("a,b,c\n2.0,3.0,(1.5)\n2.0,3.0,(2.5)\n", "'(1.5)' is not a number"),

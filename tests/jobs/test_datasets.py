@@ -90,26 +90,6 @@ def test_verify_notices_a_missing_shard(dataset, mep):
     assert NAMES[1] in mep("verify out --scores in:x --labels :y --margin 0.3", status=2).err
 
 
-def test_resume_skips_only_what_is_finished_and_unchanged(dataset, mep):
-    def resumed(options=""):
-        summary = mep(f"{JOB} -o out --resume --json {options}").json
-        assert summary["rows"] == 39
-        return summary["shards_resumed"]
-
-    assert [resumed(), resumed(), resumed("--chunk-rows 2")] == [0, 3, 3]
-    for other in ("--margin 0.4", "--norm l1", "--levels", "--dtype float16", "-o out:z"):
-        assert [resumed(other), resumed(other), resumed()] == [0, 3, 0]
-    path = Path("in", NAMES[0])
-    status = path.stat()
-    path.write_bytes(path.read_bytes())
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert resumed() == 2
-    Path("out", NAMES[1]).write_bytes(b"replaced")
-    os.remove(f"out/{NAMES[2]}")
-    assert resumed() == 1
-    assert mep(f"{JOB} -o out --json").json["shards_resumed"] == 0
-
-
 @pytest.mark.slow
 def test_killed_and_resumed_by_two_processes_equals_unbroken(mep):
     make_shards([f"{i}.parquet" for i in range(40)], rows=100, n=1000)

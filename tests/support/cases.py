@@ -91,3 +91,9 @@ def losses_and_gradient(losses, scores, **arrays):
         return value, back(jax.numpy.ones_like(value))[0]
 
     return [np.asarray(result) for result in jax.jit(both)(scores, arrays)]
+
+
+# Four rows that were worked out by hand, at margin 1 in L2.
+FOUR_ROWS = [[2.5, 3.5, 0.5], [0.5, 0.25, 4.5], [1.25, 1.5, -1.5], [0.25, 0.75, -2.5]]
+FOUR_LABELS = [0, 2, 1, 0]
+FOUR_TARGETS = [[3.5, 2.5, 0.5], [0.5, 0.25, 4.5], [0.875, 1.875, -1.5], [1, 0, -2.5]]

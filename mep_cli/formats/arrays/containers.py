@@ -14,6 +14,9 @@ class Container(File):
     @abstractmethod
     def open_member(self, key: str) -> Array: ...
 
+    def has_rows(self) -> bool:
+        return any(0 not in self.open_member(key).shape for key in self.names)
+
     def select(self, name: str | None, content: Content, taken: Collection[str]) -> Array:
         free = [key for key in self.names if key not in taken]
         if name is None and len(free) > 1:

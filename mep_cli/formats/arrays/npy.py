@@ -58,12 +58,10 @@ def read_array(reader: ByteReader, file: File, keys: tuple[str, ...] = ()) -> Ra
 
     def check_end() -> None:
         if reader.can_seek:
-            held, after = (reader.size or 0) - array.offset, bytearray(len(_MAGIC))
+            held = (reader.size or 0) - array.offset
             if held < array.size_in_bytes:
                 raise cut_short(name, held, array.size_in_bytes)
-            rest = bytes(
-                after[: reader.read_at(array.offset + array.size_in_bytes, memoryview(after))]
-            )
+            rest = reader.bytes_at(array.offset + array.size_in_bytes, len(_MAGIC))
         else:
             rest = reader.read(len(_MAGIC))
         if rest == _MAGIC:
@@ -107,6 +105,9 @@ class NpyFile(File):
         if self.reader.position:
             raise MepError(f"{self.name}: is one array, but is given twice. Give two files.")
         return read_array(self.reader, self)
+
+    def has_rows(self) -> bool:
+        return 0 not in read_array(self.reader, self).shape
 
 
 def npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:

@@ -91,6 +91,14 @@ class RawWriter(Writer):
     def can_rewrite(self) -> bool:
         return self.sink.can_rewrite
 
+    def start(self) -> None:
+        """Emit all that comes before the main result's values."""
+        self.emit(self.header())
+
+    def hold_back(self) -> None:
+        """Have the values wait, so that `start` is called only once all blocks have come."""
+        self._spool = self._spool or Spool(self.sink.name)
+
     def emit(self, data: bytes | memoryview) -> None:
         self.sink.write(data)
 
@@ -102,7 +110,7 @@ class RawWriter(Writer):
             self._spool.write(data)
         elif data:
             if not self._started:
-                self.emit(self.header())
+                self.start()
                 self._started = True
             if self.sink.can_rewrite:
                 self.emit(data)
@@ -113,7 +121,7 @@ class RawWriter(Writer):
 
     def finish(self) -> None:
         if not self._started:
-            self.emit(self.header())
+            self.start()
         elif not self._is_known:
             self.sink.rewrite_start(self.header())
         self.emit(self._last_byte)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from mep_cli.formats.arrays.containers import Container, output_members
 from mep_cli.formats.arrays.raw_reader import RawArray, checked_shape, cut_short
 from mep_cli.formats.arrays.raw_writer import WIDEST_AXIS, RawWriter
-from mep_cli.formats.interface import Array, Layout, Sink
+from mep_cli.formats.interface import Array, Layout, OpenOptions, Sink
 from mep_cli.rules.dtypes import BFLOAT16
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_header_size
@@ -22,6 +23,7 @@ _DTYPES = {"BOOL": np.dtype(bool), "BF16": BFLOAT16} | {
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _COPY_BYTES = 2**20
+_WIDEST_VALUE = 8  # In bytes.
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -33,8 +35,8 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 class SafetensorsFile(Container):
     format = "safetensors"
 
-    def __init__(self, reader: ByteReader) -> None:
-        super().__init__(reader)
+    def __init__(self, reader: ByteReader, options: OpenOptions) -> None:
+        super().__init__(reader, options)
         length = int.from_bytes(reader.peek(8), "little")
         check_header_size(length, self.name)
         reader.make_seekable()
@@ -78,6 +80,14 @@ class SafetensorsFile(Container):
             end = last
         return end
 
+    def member_bytes(self, key: str) -> Iterator[memoryview]:
+        first, last = self.members[key]["data_offsets"]
+        for at in range(first, last, _COPY_BYTES):
+            part = memoryview(bytearray(min(_COPY_BYTES, last - at)))
+            if self.reader.read_at(self.start + at, part) < len(part):
+                raise cut_short(self.name, at, last)
+            yield part
+
     def open_member(self, key: str) -> Array:
         tensor, name = self.members[key], f"{self.name}:{key}"
         if tensor["dtype"] not in _DTYPES:
@@ -104,18 +114,40 @@ class SafetensorsWriter(RawWriter):
             raise MepError(f"{sink.name}: safetensors cannot hold strings. Write .npz or Parquet.")
         self._file = layout.file if isinstance(layout.file, SafetensorsFile) else None
         self._carried = {key: self._file.members[key] for key in carried} if self._file else {}
+        self._results = dict(
+            zip(self._keys, [self.main, *(r for r, _ in self.others)], strict=True)
+        )
+        self._order = self._aligned_order()
+        self._main_place = self._order.index(self._keys[0])
+        if not set(self._order[: self._main_place]).isdisjoint(self._results):
+            self.hold_back()
+
+    def _aligned_order(self) -> list[str]:
+        """Tensors have no gaps between them, so each starts on a multiple of its values' size only
+        if the wider come first. The main result leads if it cannot put the others off."""
+        widths = {key: result.dtype.itemsize for key, result in self._results.items()}
+        for key, tensor in self._carried.items():
+            first, last = tensor["data_offsets"]
+            widths[key] = (last - first) // max(1, math.prod(tensor["shape"]))
+        known_sizes = filter(None, self.layout.main.shape)
+        if math.prod(known_sizes) * self.main.dtype.itemsize % _WIDEST_VALUE == 0:
+            widths[self._keys[0]] = _WIDEST_VALUE
+        return sorted(widths, key=lambda key: -widths[key])
+
+    def _described(self, key: str, start: int) -> dict[str, Any]:
+        if key in self._carried:
+            first, last = self._carried[key]["data_offsets"]
+            return {**self._carried[key], "data_offsets": [start, start + last - first]}
+        dtype, shape = self._results[key].dtype, self._results[key].shape
+        offsets = [start, start + math.prod(shape) * dtype.itemsize]
+        return {"dtype": _CODES[dtype], "shape": list(shape), "data_offsets": offsets}
 
     def header(self) -> bytes:
         older = self._file.metadata if self._file else {}
-        tensors: dict[str, Any] = {}
-        rectangles, end = [self.main, *(rectangle for rectangle, _ in self.others)], 0
-        for key, rectangle in zip(self._keys, rectangles, strict=True):
-            size = math.prod(rectangle.shape) * rectangle.dtype.itemsize
-            tensors[key] = {"dtype": _CODES[rectangle.dtype], "shape": list(rectangle.shape)}
-            tensors[key]["data_offsets"] = [end, end := end + size]
-        for key, tensor in self._carried.items():
-            first, last = tensor["data_offsets"]
-            tensors[key] = {**tensor, "data_offsets": [end, end := end + last - first]}
+        tensors, end = {}, 0
+        for key in self._order:
+            tensors[key] = self._described(key, end)
+            end = tensors[key]["data_offsets"][1]
         entries = {"__metadata__": self.layout.metadata_over(older, self._keys[0]), **tensors}
         widest = {
             key: {
@@ -128,16 +160,21 @@ class SafetensorsWriter(RawWriter):
         length = (len(json.dumps(entries | widest)) + 8 + 63) // 64 * 64 - 8
         return length.to_bytes(8, "little") + json.dumps(entries).ljust(length).encode()
 
+    def _emit_tensors(self, keys: list[str]) -> None:
+        spools = dict(zip(self._keys[1:], (spool for _, spool in self.others), strict=True))
+        for key in keys:
+            if key in spools:
+                parts: Iterator[bytes | memoryview] = spools[key].drain()
+            else:
+                assert self._file
+                parts = self._file.member_bytes(key)
+            for part in parts:
+                self.emit(part)
+
+    def start(self) -> None:
+        super().start()
+        self._emit_tensors(self._order[: self._main_place])
+
     def finish(self) -> None:
         super().finish()
-        for _, spool in self.others:
-            for data in spool.drain():
-                self.emit(data)
-        for tensor in self._carried.values():
-            assert self._file
-            first, last = tensor["data_offsets"]
-            for at in range(first, last, _COPY_BYTES):
-                part = memoryview(bytearray(min(_COPY_BYTES, last - at)))
-                if self._file.reader.read_at(self._file.start + at, part) < len(part):
-                    raise cut_short(self._file.name, at, last)
-                self.emit(part)
+        self._emit_tensors(self._order[self._main_place + 1 :])

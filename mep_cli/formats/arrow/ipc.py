@@ -1,176 +1,143 @@
-"""Arrow IPC: the file format (Feather) and the stream format."""
+"""Reads Arrow IPC: the file format (Feather) and the stream format."""
 
-import mmap
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 
 import pyarrow as pa
 
-from mep_cli.formats.arrow.output_batches import OutputBatches
-from mep_cli.formats.arrow.table import ArrowTable, reading_arrow
-from mep_cli.formats.arrow.types import without_views
-from mep_cli.formats.blocks import Block
-from mep_cli.formats.interface import Layout, ReadPlan, Sink, Writer
+from mep_cli.formats.arrow import batching
+from mep_cli.formats.arrow.ipc_headers import END, NEXT, Header, batch_headers, innermost_lists
+from mep_cli.formats.arrow.table import ArrowBatch, ArrowTable, reading_arrow
+from mep_cli.formats.interface import OpenOptions, ReadPlan
 from mep_cli.formats.tables.table import Batch
 from mep_cli.rules.errors import MepError
-from mep_cli.rules.limits import check_header_size
+from mep_cli.rules.limits import check_classes, check_header_size
 from mep_cli.storage.reader import ByteReader
 
-_NEXT = b"\xff\xff\xff\xff"  # Starts every message, and the end marker too.
-_END = _NEXT + bytes(4)
+_LARGEST_HELD_BATCH = 64 * 2**20  # In bytes. A larger one is mapped.
+_FEATHER_END = 10  # The size of the footer, and the magic.
 
 
-class _Pipe:
-    """A pipe as the file object that Arrow wants, which remembers whether the data ran out."""
+class _Bytes:
+    """A reader as the file object that Arrow wants."""
 
     closed = False
 
     def __init__(self, reader: ByteReader) -> None:
         self._reader = reader
-        self.ran_out = False
 
-    def read(self, count: int) -> bytes:
-        data = self._reader.read(count)
-        self.ran_out |= len(data) < count
-        return data
+    def read(self, count: int) -> memoryview:
+        if count > _LARGEST_HELD_BATCH:
+            return self._reader.read_mapped(count)
+        data = memoryview(pa.allocate_buffer(count)).cast("B")
+        return data[: self._reader.read_into(data)]
+
+    def tell(self) -> int:
+        return self._reader.position
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
+        self._reader.seek(offset + (self._reader.size or 0) if whence == os.SEEK_END else offset)
+
+
+class _Messages(_Bytes):
+    """A stream, each of whose headers is shown to `inspect` before Arrow gets it."""
+
+    def __init__(self, reader: ByteReader, inspect: Callable[[Header], None]) -> None:
+        super().__init__(reader)
+        self._inspect = inspect
+        self._next_message = reader.position
+        self.last_start = b""  # What stood where a message last had to start.
+
+    def read(self, count: int) -> memoryview:
+        reader = self._reader
+        if count and reader.position == self._next_message:
+            self.last_start = start = reader.peek(8)
+            if start.startswith(NEXT) and (size := int.from_bytes(start[4:], "little")):
+                check_header_size(size, reader.name)
+                header = Header.parse(reader.peek(8 + size)[8:])
+                self._inspect(header)
+                self._next_message += 8 + size + header.body_bytes
+        return super().read(count)
 
 
 class IpcFile(ArrowTable):
-    """A file is mapped, so that one giant uncompressed batch need not be in memory at once."""
-
-    def __init__(self, reader: ByteReader) -> None:
-        head = reader.peek(8)
-        self.format = "arrow" if head.startswith(_NEXT) else "feather"
-        if self.format == "arrow":
-            check_header_size(int.from_bytes(head[4:], "little"), reader.name)
-        else:
-            reader.make_seekable()
-        self._map = None
+    def __init__(self, reader: ByteReader, options: OpenOptions) -> None:
+        self.format = "arrow" if reader.peek(4) == NEXT else "feather"
+        self.codec: str | None = None  # Known once a batch has been read.
         with reading_arrow(reader.name):
-            if reader.can_seek:
-                self._map = reader.mapped()
-                self._data = pa.BufferReader(pa.py_buffer(self._map))
+            if self.format == "arrow":
+                messages = _Messages(reader, self._inspect)
+                arrow = pa.ipc.open_stream(messages)
+                self._stored = self._stream_batches(arrow, messages)
             else:
-                self._data = _Pipe(reader)
-            opener = pa.ipc.open_stream if self.format == "arrow" else pa.ipc.open_file
-            self._arrow = opener(self._data)
-            super().__init__(reader, self._arrow.schema)
+                reader.make_seekable()
+                headers = self._headers_in_footer(reader)
+                arrow = pa.ipc.open_file(_Bytes(reader))
+                self._stored = self._file_batches(arrow, headers)
+            super().__init__(reader, options, arrow.schema)
+        self._lists = list(innermost_lists(self.schema))
 
-    def _check_end(self, last_batch_end: int) -> None:
-        """Arrow itself takes a stream that stops between two batches for a whole one."""
-        if self._map is None:
-            ended, more = not self._data.ran_out, bool(self.reader.peek(1))
-        else:
-            at = self._data.tell()
-            ended, more = (
-                at > last_batch_end and self._map[at - 8 : at] == _END,
-                at < len(self._map),
-            )
-        if not ended:
+    @staticmethod
+    def _headers_in_footer(reader: ByteReader) -> list[tuple[int, ...]]:
+        end = max(0, (reader.size or 0) - _FEATHER_END)
+        last = reader.bytes_at(end, _FEATHER_END)
+        if not last.endswith(b"ARROW1"):
+            raise EOFError("it has no footer")
+        size = int.from_bytes(last[:4], "little")
+        check_header_size(size, reader.name, "footer")
+        return batch_headers(reader.bytes_at(max(0, end - size), size))
+
+    def _inspect(self, header: Header) -> None:
+        """A few compressed bytes can stand for a row that no memory holds."""
+        if not header.lengths:
+            return
+        self.codec = self.codec or header.codec
+        for name, place in self._lists:
+            if place + 1 < len(header.lengths):
+                rows, entries = header.lengths[place : place + 2]
+                check_classes(entries // max(1, rows), f"{self.name}:{name}")
+
+    def _file_batches(
+        self, arrow: pa.RecordBatchFileReader, headers: list[tuple[int, ...]]
+    ) -> Iterator[pa.RecordBatch]:
+        for index, (offset, size) in enumerate(headers):
+            check_header_size(size, self.name)
+            data = self.reader.bytes_at(max(0, offset), max(0, size))
+            self._inspect(Header.parse(data[8 if data.startswith(NEXT) else 4 :]))
+            yield arrow.get_batch(index)
+
+    def _stream_batches(
+        self, arrow: pa.RecordBatchStreamReader, messages: _Messages
+    ) -> Iterator[pa.RecordBatch]:
+        yield from arrow
+        # Arrow itself takes a stream that stops between two batches for a whole one.
+        if not messages.last_start and not self.options.hints.no_end_marker:
             raise MepError(
-                f"{self.name}: is cut short: the Arrow stream has no end marker. Check the command "
-                "that wrote it, and that it closes its writer."
+                f"{self.name}: may be cut short: the Arrow stream has no end marker. Check that "
+                "its writer was closed or, if you know that it is whole, add --no-end-marker."
             )
-        if more:
+        if messages.last_start not in (END, b""):
+            raise EOFError("it ends inside a message")
+        if self.reader.peek(1):
             raise MepError(
                 f"{self.name}: has more data after the end of the Arrow stream. Write one stream, "
                 "or save each to its own file in one folder."
             )
 
+    def first_items(self, column: int) -> pa.Array:
+        with reading_arrow(self.name):
+            head = list(islice(filter(len, self._stored), 1))
+            self._stored = chain(head, self._stored)
+            for batch in head:
+                batch.validate(full=True)
+                return batch.column(column)
+        return pa.nulls(0)
+
     def batches(self, plan: ReadPlan) -> Iterator[Batch]:
         with reading_arrow(self.name):
-            is_stream, batches = self.format == "arrow", self._arrow
-            if not is_stream:
-                batches = map(self._arrow.get_batch, range(self._arrow.num_record_batches))
-            position = self._data.tell() if self._map else 0
-            for batch in batches:
-                position = self._data.tell() if self._map else 0
+            for batch in self._stored:
                 batch.validate(full=True)
-                for part in self.slices(batch, plan):
-                    yield part
-                    if self._map:
-                        self._map.madvise(mmap.MADV_DONTNEED)
-            if is_stream:
-                self._check_end(position)
-
-
-class _Collector:
-    """Gathers what Arrow writes for one call, so that the writer can decide what to pass on."""
-
-    closed = False
-
-    def __init__(self) -> None:
-        self.parts: list[memoryview] = []
-
-    def write(self, data: bytes) -> None:
-        self.parts.append(memoryview(data))
-
-
-class _IpcWriter(Writer):
-    carry = "columns"
-
-    def __init__(self, sink: Sink, layout: Layout) -> None:
-        super().__init__(sink, layout)
-        self._batches = OutputBatches(layout, self._storable)
-        self.notes = self._batches.notes
-        self._output = _Collector()
-        self._writer = self._open(self._batches.schema)
-        self._sent_ahead = 0
-
-    def _storable(self, kind: pa.DataType) -> pa.DataType:
-        return kind
-
-    def _open(self, schema: pa.Schema) -> pa.ipc.RecordBatchStreamWriter:
-        return pa.ipc.new_stream(self._output, schema)
-
-    def _pass_on(self) -> None:
-        parts, self._output.parts = self._output.parts, []
-        for part in parts:
-            skipped = min(self._sent_ahead, len(part))
-            self._sent_ahead -= skipped
-            self.sink.write(part[skipped:])
-
-    def write(self, blocks: Sequence[Block]) -> None:
-        self._writer.write_batch(self._batches.batch(blocks))
-        self._pass_on()
-
-    def finish(self) -> None:
-        self._writer.close()
-        self._pass_on()
-
-
-class StreamWriter(_IpcWriter):
-    def write(self, blocks: Sequence[Block]) -> None:
-        super().write(blocks)
-        # With the next message begun, readers see an error if we stop here, even if we are killed.
-        self._sent_ahead = self.sink.write(_NEXT)
-
-
-class FileWriter(_IpcWriter):
-    """The file format allows a column one dictionary, which may only grow."""
-
-    def _storable(self, kind: pa.DataType) -> pa.DataType:
-        """polars cannot read one that grows. Only Feather's and pandas' start out whole."""
-        file = self.layout.file
-        if file.format == "feather" or not isinstance(file, ArrowTable):
-            return kind
-        kind = without_views(kind)
-        is_whole = "pandas" in file.metadata
-        return kind.value_type if pa.types.is_dictionary(kind) and not is_whole else kind
-
-    def _open(self, schema: pa.Schema) -> pa.ipc.RecordBatchStreamWriter:
-        self._dictionaries: dict[int, pa.Array] = {}
-        options = pa.ipc.IpcWriteOptions(emit_dictionary_deltas=True)
-        return pa.ipc.new_file(self._output, schema, options=options)
-
-    def write(self, blocks: Sequence[Block]) -> None:
-        batch = self._batches.batch(blocks)
-        for index, field in enumerate(batch.schema):
-            if pa.types.is_dictionary(field.type) and self.layout.file.format != "feather":
-                column = batch.column(index)
-                if index in self._dictionaries:
-                    both = pa.chunked_array([self._dictionaries[index], column])
-                    column = both.unify_dictionaries().chunk(1)
-                self._dictionaries[index] = column.slice(0, 1)
-                batch = batch.set_column(index, field, column)
-        self._writer.write_batch(batch)
-        self._pass_on()
+                for part in batching.split(batch, plan):
+                    yield ArrowBatch(self, dict(enumerate(part.columns)))
+                    self.reader.release_mapped()

@@ -1,12 +1,12 @@
 """Results and carried columns as Arrow record batches."""
 
-import json
 from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
 from mep_cli.formats.arrow.encoding import Encoding
 from mep_cli.formats.arrow.table import ArrowTable
+from mep_cli.formats.arrow.type_notes import with_notes_updated
 from mep_cli.formats.arrow.types import (
     nested_type,
     stored_leaf,
@@ -24,22 +24,6 @@ def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def _without_stale_types(
-    metadata: dict[bytes, bytes], changed: set[str], renamed: bool
-) -> dict[bytes, bytes]:
-    """pandas and Hugging Face note each column's type, and would cast ours back to it."""
-    metadata = {key: value for key, value in metadata.items() if key != b"huggingface"}
-    metadata.pop(b"org.apache.spark.sql.parquet.row.metadata", None)
-    try:
-        notes = json.loads(metadata.pop(b"pandas"))
-        notes["columns"] = [c for c in notes["columns"] if c.get("field_name") not in changed]
-        if renamed:  # A new name need not be an integer or a tuple, as the old ones may be.
-            notes["column_indexes"] = []
-    except (KeyError, ValueError, TypeError, AttributeError):
-        return metadata
-    return {**metadata, b"pandas": json.dumps(notes).encode()}
-
-
 class OutputBatches:
     """Turns blocks of results into record batches of `schema`."""
 
@@ -51,7 +35,7 @@ class OutputBatches:
         table, slots = self.columns.table, self.columns.slots
         if not isinstance(table, ArrowTable):
             self.columns.refuse_fields()
-        self.notes: list[Note] = []
+        self.notes = list(self.columns.notes)
         if layout.main.dtype == BFLOAT16:
             self.notes.append(
                 Note(
@@ -66,15 +50,12 @@ class OutputBatches:
                 fields.append(self._encodings[slot.part].field.with_name(slot.name))
             elif table and slot.origin is not None:
                 field = table.carried_field(slot.origin, changed_fields)
-                fields.append(field.with_type(storable(field.type)))
+                fields.append(field.with_type(storable(field.type)).with_name(slot.name))
         merged = layout.metadata_over(table.metadata if table else {}, self.columns.main_name)
         metadata = {_bytes(key): _bytes(value) for key, value in merged.items()}
-        if isinstance(table, ArrowTable):
-            before, after = ({f.name: f.type for f in side} for side in (table.schema, fields))
-            if changed := {n for n in before | after if before.get(n) != after.get(n)}:
-                renamed = not after.keys() <= before.keys()
-                metadata = _without_stale_types(metadata, changed, renamed)
         self.schema = pa.schema(fields, metadata)
+        if isinstance(table, ArrowTable):
+            self.schema = with_notes_updated(self.schema, table.schema)
 
     def _encoding(self, part: Part) -> Encoding:
         """A result gets the type of the column that it was made from, if there is just one."""

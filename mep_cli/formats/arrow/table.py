@@ -1,6 +1,8 @@
 """A table whose items arrive as Arrow record batches."""
 
 import json
+import struct
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -8,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from mep_cli.formats.arrow import structs
+from mep_cli.formats.arrow import batching, structs
 from mep_cli.formats.arrow.encoding import Encoding, is_spark_vector
 from mep_cli.formats.arrow.types import (
     is_list,
@@ -20,22 +22,24 @@ from mep_cli.formats.arrow.types import (
 )
 from mep_cli.formats.blocks import Block, aligned_empty
 from mep_cli.formats.contents import Content
-from mep_cli.formats.interface import ReadPlan
+from mep_cli.formats.interface import OpenOptions, ReadPlan
 from mep_cli.formats.tables.naming import NamedTable
 from mep_cli.formats.tables.table import Batch, Column, Field, Kind
+from mep_cli.formats.text.cell_kinds import list_depth
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.limits import check_axes
 from mep_cli.rules.marks import Shape
-from mep_cli.rules.notes import Note
 from mep_cli.storage.errors import reading
 from mep_cli.storage.reader import ByteReader
 
 _KINDS: dict[str, Kind] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
+_PEEKED_ITEMS = 1000
 _MAY_BE_STRINGS = ("labels", "ids", "groups", "keys")
 
 
 @contextmanager
 def reading_arrow(name: str) -> Iterator[None]:
-    with reading(name, pa.ArrowException, UnicodeDecodeError):
+    with reading(name, pa.ArrowException, UnicodeDecodeError, struct.error):
         try:
             yield
         except pa.ArrowNotImplementedError as error:
@@ -55,8 +59,8 @@ def _pandas_index(schema: pa.Schema) -> list[object]:
 class ArrowTable(NamedTable):
     """Subclasses supply the batches."""
 
-    def __init__(self, reader: ByteReader, schema: pa.Schema) -> None:
-        super().__init__(reader)
+    def __init__(self, reader: ByteReader, options: OpenOptions, schema: pa.Schema) -> None:
+        super().__init__(reader, options)
         self.schema = schema
         self.names = schema.names
         self._index = _pandas_index(schema)
@@ -67,6 +71,28 @@ class ArrowTable(NamedTable):
         ]
         self.has_unstored_index = any(found != (None, 0, 1) for found in ranges)
         self._encodings: dict[Column, Encoding] = {}
+
+    @abstractmethod
+    def first_items(self, column: int) -> pa.Array:
+        """A few of a column's, without using them up."""
+
+    def first_string(self, column: int) -> str:
+        if self.kind(column) != "text":
+            return ""
+        for item in self.first_items(column).slice(0, _PEEKED_ITEMS):
+            if (cell := item.as_py()) and isinstance(cell, str) and cell.strip("[] "):
+                return cell
+        return ""
+
+    def read_as_lists(self, column: int, content: Content) -> None:
+        from mep_cli.formats.arrow.printed_lists import PrintedLists  # It loads pyarrow.compute.
+
+        plain, depth = self.encoding(column), list_depth(self.first_string(column))
+        super().read_as_lists(column, content)
+        check_axes(1 + depth, plain.name)
+        self._encodings[column] = PrintedLists(
+            plain.field, plain.name, (None,) * depth, False, content
+        )
 
     def fields(self) -> list[Field]:
         kinds = enumerate(self.schema.types)
@@ -83,6 +109,8 @@ class ArrowTable(NamedTable):
 
     def kind(self, column: Column) -> Kind:
         field = self._field(column)
+        if column in self.printed_lists:
+            return "list"
         if field.name in self._index or field.name.startswith("__index_level_"):
             return "index"
         leaf, nested = leaf_of(field.type), is_list(storage_of(field.type))
@@ -105,6 +133,8 @@ class ArrowTable(NamedTable):
             encoding = self.encoding(column)
             leaf = leaf_of(encoding.field.type)
             dtype = numpy_dtype(leaf)
+            if column in self.printed_lists:
+                dtype = np.dtype(np.int64 if content == "ids" else np.float64)
             if dtype is None and not (content in _MAY_BE_STRINGS and is_text(leaf)):
                 wanted = "numbers or strings" if content in _MAY_BE_STRINGS else "numbers"
                 raise MepError(
@@ -114,12 +144,7 @@ class ArrowTable(NamedTable):
             dtypes.append(np.dtype(object) if dtype is None else dtype)
         if len(columns) == 1:
             return dtypes[0], encoding.inner
-        common = np.result_type(*set(dtypes))
-        if len(set(dtypes)) > 1 and content == "scores":
-            self.notes.append(
-                Note(f"{self.name}: columns of mixed dtypes were widened to {common}.")
-            )
-        return common, (len(columns),)
+        return self.common_dtype(dtypes, content), (len(columns),)
 
     def result_encoding(self, column: Column, dtype: np.dtype) -> Encoding:
         """That of the column, for values of `dtype`. Strings keep their own type."""
@@ -141,12 +166,6 @@ class ArrowTable(NamedTable):
             key.decode(errors="surrogateescape"): value.decode(errors="surrogateescape")
             for key, value in (self.schema.metadata or {}).items()
         }
-
-    def slices(self, batch: pa.RecordBatch, plan: ReadPlan) -> Iterator[Batch]:
-        """A batch of all columns, in parts of the size that the plan asks for."""
-        step = plan.items_per_block(batch.nbytes / max(1, batch.num_rows))
-        for start in range(0, batch.num_rows, step):
-            yield ArrowBatch(self, dict(enumerate(batch.slice(start, step).columns)))
 
 
 @dataclass(frozen=True)
@@ -181,7 +200,7 @@ class ArrowBatch:
     def with_field(self, field: Field, block: Block) -> Batch:
         picked = self.table.result_encoding(field, block.values.dtype).encode(block)
         changed = structs.replace_field(self.columns[field.column], field.path, picked)
-        return ArrowBatch(self.table, self.columns | {field.column: changed})
+        return replace(self, columns=self.columns | {field.column: changed})
 
 
 class MemoryTable(ArrowTable):
@@ -190,7 +209,9 @@ class MemoryTable(ArrowTable):
     format = "arrow"
 
     def __init__(self, table: pa.Table) -> None:
-        super().__init__(ByteReader(None, "batch", None, can_seek=False), table.schema)
+        super().__init__(
+            ByteReader(None, "batch", None, can_seek=False), OpenOptions(), table.schema
+        )
         self.rows, self._table = table.num_rows, table
 
     def arguments(self, names: Sequence[str]) -> str:
@@ -198,4 +219,8 @@ class MemoryTable(ArrowTable):
 
     def batches(self, plan: ReadPlan) -> Iterator[Batch]:
         for batch in self._table.to_batches():
-            yield from self.slices(batch, plan)
+            for part in batching.split(batch, plan):
+                yield ArrowBatch(self, dict(enumerate(part.columns)))
+
+    def first_items(self, column: int) -> pa.Array:
+        return self._table.column(column).slice(0, _PEEKED_ITEMS).combine_chunks()

@@ -15,7 +15,9 @@ def leaf_values(array: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
     """The values, and which are null. Those become NaN if floats and 0 otherwise."""
     if types.is_dictionary(array.type):
         array = array.cast(without_views(array.type)).dictionary_decode()
-    if types.is_decimal(array.type) or types.is_null(array.type):
+    if types.is_decimal(array.type):  # Only by way of its digits is it rounded just once.
+        array = array.cast(pa.string()).cast(pa.float64())
+    if types.is_null(array.type):
         array = array.cast(pa.float64())
     dtype = numpy_dtype(array.type)
     missing = _bits(array, 0, invert=True) if array.null_count else None

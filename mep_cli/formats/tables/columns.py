@@ -3,14 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from mep_cli.formats.blocks import Block
 from mep_cli.formats.contents import Content
 from mep_cli.formats.interface import Array, ReadPlan
 from mep_cli.formats.tables import joining
 from mep_cli.formats.tables.table import Column, Table
-from mep_cli.rules.notes import Note
+from mep_cli.rules.errors import shortened
 
 
 class Columns(Array):
@@ -22,20 +20,27 @@ class Columns(Array):
         self.file, self.columns, self._content = table, list(columns), content
         self.keys = tuple(table.name_of(column) for column in columns)
         shown = self.keys if len(columns) <= 4 else (self.keys[0], "...", self.keys[-1])
-        self.name = f"{table.name}:{','.join(shown)}" if table.has_header else table.name
+        self.name = (
+            f"{table.name}:{shortened(','.join(shown), 200)}" if table.has_header else table.name
+        )
         self.is_joined = len(columns) > 1 and not all(map(table.is_scalar, columns))
         if self.is_joined:
             dtypes, shapes = zip(*(table.describe([c], content) for c in columns), strict=True)
-            self.dtype, inner = np.result_type(*dtypes), joining.joined_shape(shapes, self.name)
-            if len(set(dtypes)) > 1 and content == "scores":
-                widened = f"{table.name}: columns of mixed dtypes were widened to {self.dtype}."
-                table.notes.append(Note(widened))
+            self.dtype, inner = (
+                table.common_dtype(dtypes, content),
+                joining.joined_shape(shapes, self.name),
+            )
             self.column_shapes = list(shapes)
         else:
             self.dtype, inner = table.describe(columns, content)
             self.column_shapes = [inner] if len(columns) == 1 else [()] * len(columns)
         self.shape = (table.rows, *inner)
         self._queue = table.subscribe()
+
+    def reorder(self, order: Sequence[int]) -> None:
+        self.columns = [self.columns[place] for place in order]
+        self.column_shapes = [self.column_shapes[place] for place in order]
+        self.keys = tuple(self.keys[place] for place in order)
 
     def blocks(self, plan: ReadPlan) -> Iterator[Block]:
         while self._queue or self.file.advance(plan):

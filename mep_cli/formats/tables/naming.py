@@ -1,7 +1,7 @@
 """Finds the columns that a name means or, without a name, the only ones that can be meant."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -9,23 +9,21 @@ from itertools import pairwise
 
 from mep_cli.formats.contents import Content
 from mep_cli.formats.interface import Array
+from mep_cli.formats.tables.candidates import (
+    NUMBERS,
+    ONLY_COMPARED,
+    find_candidates,
+    holds_printed_lists,
+)
 from mep_cli.formats.tables.columns import Columns
-from mep_cli.formats.tables.table import Column, Kind, Table
+from mep_cli.formats.tables.table import Column, Table
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import warning
 
-_NUMBERS: tuple[Kind, ...] = ("float", "int")
-_SCALARS: dict[Content, tuple[Kind, ...]] = {
-    "scores": _NUMBERS,
-    "numbers": _NUMBERS,
-    "mask": (*_NUMBERS, "bool"),
-    "labels": _NUMBERS,
-    "ids": (*_NUMBERS, "text"),
-    "groups": (*_NUMBERS, "text"),
-    "keys": (*_NUMBERS, "text"),
-}
-# Any column may be read as these too. Text keeps the type of its other use.
-_ONLY_COMPARED = ("groups", "keys")
+# As PyTorch, NumPy and Julia print an array: tensor([1.0]), array([1.0]) and Float32[1.0].
+_TYPED_LIST = re.compile(r"\s*[A-Za-z_][\w.:<>{} ]*\(?\[\s*[-+.0-9\[]")
+_LONGEST_LISTING = 1500
+_MOST_LISTS = 64  # More columns than this are classes, and not lists to be joined.
 
 
 def _by_name(names: Sequence[str], columns: Sequence[Column]) -> dict[str, list[Column]]:
@@ -63,7 +61,7 @@ class NamedTable(Table):
             if not (found := self._matching(part)):
                 raise MepError(
                     f"{self.name}: has no column {part!r}. Use one of:  "
-                    f"{self.arguments([*self.names, *self._fields])}"
+                    f"{self.arguments([*filter(None, self.names), *self._fields])}"
                     f"{'' if self.has_header else self.count_hint}"
                 )
             columns += found
@@ -76,45 +74,49 @@ class NamedTable(Table):
             return bool(self._named(name))
         return False
 
-    def _spelling(self, columns: Sequence[int]) -> str:
-        """A short `:NAME` for the columns."""
+    def has_spare_keys(self, name: str) -> bool:
+        column, *others = self._columns[name]
+        is_spare = self.contents.get(column, "keys") == "keys"
+        return is_spare and not others and self.kind(column) in ("int", "text")
+
+    def _spelling(self, columns: Sequence[int]) -> str | None:
+        """A `:NAME` that picks exactly these columns, if there is one of a length to type."""
         names = [self.names[column] for column in columns]
-        if len(names) > 3:
-            for pattern in (re.sub(r"\d+$", "", names[0]) + "*", "[0-9]*"):
-                if [n for n in self.names if fnmatchcase(n, pattern)] == names:
-                    return pattern
-        return ",".join(names if len(names) <= 40 else [*names[:3], "...", names[-1]])
+        listing, numbered = ",".join(names), names[0].rstrip("0123456789")
+        prefixed = names[0].partition("_")[0]
+        patterns = (
+            [f"{numbered}*", f"{numbered}[0-9]*", f"{prefixed}_*", "*"] if len(names) > 3 else []
+        )
+        for spelling in [*patterns, *([listing] if len(listing) <= _LONGEST_LISTING else [])]:
+            with suppress(MepError):
+                if self._named(spelling) == list(columns):
+                    return spelling
+        return None
 
     def _only_candidate(self, content: Content, taken: Collection[str]) -> Sequence[Column]:
-        kinds = {i: self.kind(i) for i, name in enumerate(self.names) if name not in taken}
-        lists = [[i] for i, kind in kinds.items() if kind == "list"]
-        scalars = [i for i, kind in kinds.items() if kind in _SCALARS[content]]
-        floats = [i for i in scalars if kinds[i] == "float"]
-        is_one_column = content not in ("scores", "mask")
-        why = ""
-        if content in _ONLY_COMPARED or (is_one_column and self.has_header):
-            candidates = lists + [[i] for i in scalars]
-        elif lists:
-            wide = floats if content == "scores" else [i for i in scalars if kinds[i] == "bool"]
-            candidates = [*lists, wide] if len(wide) > 1 else lists
-        elif content == "scores" and 0 < len(floats) < len(scalars):
-            whole = next(self.names[i] for i in scalars if kinds[i] == "int")
-            why = f": column {whole!r} holds integers, so it may be an id"
-            candidates = [floats, scalars] if len(floats) > 1 else [scalars]
-        else:
-            candidates = [scalars] if scalars else []
-        if not candidates and content == "labels":  # They may be the names of classes.
-            candidates = [[i] for i, kind in kinds.items() if kind == "text"]
-        if not candidates:
+        found = find_candidates(self, content, taken)
+        if content == "scores" and not found.lists and max(map(len, found.sets), default=0) < 2:
+            self._refuse_typed_lists(range(len(self.names)))
+        if not found.sets:
             raise self._nothing_for(content)
-        if len(candidates) > 1 or why:
-            error = self.ambiguous(content, [self._spelling(found) for found in candidates], why)
-            error.lists = [self.names[column] for (column,) in lists]
-            raise error
-        return candidates[0]
+        if len(found.sets) == 1 and not found.doubt:
+            return found.sets[0]
+        spellings = list(dict.fromkeys(filter(None, map(self._spelling, found.sets))))
+        error = self.ambiguous(content, spellings, found.doubt and f": {found.doubt}")
+        error.lists = [self.names[column] for column in found.lists]
+        raise error
+
+    def _refuse_typed_lists(self, columns: Iterable[int]) -> None:
+        for column in columns:
+            if _TYPED_LIST.match(cell := self.first_string(column)):
+                raise MepError(
+                    f"{self.name}: column {self.names[column]!r} holds arrays as they are printed, "
+                    f"such as {cell[:60]!r}, which may have lost digits. Save plain lists, as "
+                    ".tolist() gives them."
+                )
 
     def _nothing_for(self, content: Content) -> MepError:
-        numeric = [n for n, (f, *_) in self._fields.items() if self.kind(f) in (*_NUMBERS, "list")]
+        numeric = [n for n, (f, *_) in self._fields.items() if self.kind(f) in (*NUMBERS, "list")]
         fix = "Check the file, or convert the column."
         if numeric:
             fix = f"Name a field of a struct, as one of:  {self.arguments(numeric)}"
@@ -127,17 +129,26 @@ class NamedTable(Table):
         columns = self._only_candidate(content, taken) if name is None else self._named(name)
         if len(columns) > 1 and (name is None or "," not in name):
             self._note_order(columns)
+        if content not in ONLY_COMPARED and len(columns) <= _MOST_LISTS:
+            self._look_into_strings([c for c in columns if isinstance(c, int)], content)
         array = Columns(self, columns, content)
         for column in columns:
             other = self.contents.get(column)
-            if other is None or other in _ONLY_COMPARED:
+            if other is None or other in ONLY_COMPARED:
                 self.contents[column] = content
-            elif content not in _ONLY_COMPARED and (content, other) != ("scores", "scores"):
+            elif content not in ONLY_COMPARED and (content, other) != ("scores", "scores"):
                 raise MepError(
                     f"{self.name}: column {self.name_of(column)!r} is named for two uses. "
                     "Name it once."
                 )
         return array
+
+    def _look_into_strings(self, columns: Sequence[int], content: Content) -> None:
+        for column in columns:
+            if holds_printed_lists(self, column):
+                self.read_as_lists(column, content)
+        if content in ("scores", "mask"):
+            self._refuse_typed_lists(columns)
 
     def _note_order(self, columns: Sequence[Column]) -> None:
         names = [self.name_of(column) for column in columns]

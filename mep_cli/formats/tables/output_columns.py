@@ -1,7 +1,8 @@
 """Which columns an output table has, and what goes into each."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from mep_cli.formats.interface import Layout, Result
 from mep_cli.formats.tables.columns import Columns
 from mep_cli.formats.tables.table import Batch, Field, Table
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.notes import Note
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,15 @@ class Slot:
 
 
 class OutputColumns:
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, goes_by_name: bool = True) -> None:
+        """Unlike delimited text, most formats need a name of its own for each column."""
+        self.notes: list[Note] = []
         self.results = layout.results
         self.table = layout.file if isinstance(layout.file, Table) else None
         names = self.table.names if self.table else []
         self._slots = {column: Slot(name, column) for column, name in enumerate(names)}
+        if goes_by_name and self.table and self.table.delimiter:
+            self._give_distinct_names(self.table)
         self._fields: dict[Field, Part] = {}  # Those of carried columns that get results.
         added = [
             Slot(result.name, part=Part(index))
@@ -51,6 +57,19 @@ class OutputColumns:
         is_added = bool(added) and added[0].part == Part(0)
         self.main_name = added[0].name if is_added else layout.main.origin.keys[0]
 
+    def _give_distinct_names(self, table: Table) -> None:
+        for column in table.blank_columns:
+            if column not in table.contents:
+                del self._slots[column]
+        taken, seen = set(table.names), set()
+        for column, slot in self._slots.items():
+            if slot.name in seen:
+                name = next(n for i in count(1) if (n := f"{slot.name}.{i}") not in taken)
+                taken.add(name)
+                self._slots[column] = Slot(name, column)
+                self.notes.append(Note(f"Another column called {slot.name!r} became {name!r}."))
+            seen.add(slot.name)
+
     def _put_in_place(self, index: int, result: Result) -> bool:
         """False if the result needs a column of its own."""
         origin = result.origin
@@ -64,11 +83,11 @@ class OutputColumns:
             for column in whole:
                 del self._slots[column]
             return False
-        for position, (replaced, name) in enumerate(zip(origin.columns, origin.keys, strict=True)):
+        for position, replaced in enumerate(origin.columns):
             if isinstance(replaced, Field):
                 self._fields[replaced] = Part(index, position)
             else:
-                self._slots[replaced] = Slot(name, replaced, Part(index, position))
+                self._slots[replaced] = replace(self._slots[replaced], part=Part(index, position))
         return True
 
     def origin_of(self, part: Part) -> Columns:

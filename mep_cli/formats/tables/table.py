@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from mep_cli.formats.blocks import Block
 from mep_cli.formats.contents import Content
-from mep_cli.formats.interface import File, ReadPlan
+from mep_cli.formats.interface import File, OpenOptions, ReadPlan
 from mep_cli.rules.marks import Shape
+from mep_cli.rules.notes import Note
 from mep_cli.storage.reader import ByteReader
 
 Kind = Literal["float", "int", "bool", "list", "text", "index", "other"]
@@ -27,6 +28,10 @@ class Field:
 
 
 Column = int | Field
+
+
+def whole_column(column: Column) -> int:
+    return column if isinstance(column, int) else column.column
 
 
 class Batch(Protocol):
@@ -47,15 +52,35 @@ class Table(File):
     names: list[str]
     rows: int | None = None
     has_header = True  # Whether the names are the file's own, and not just positions.
+    blank_columns: Sequence[int] = ()  # Those with no name and no value, as spreadsheets add.
 
-    def __init__(self, reader: ByteReader) -> None:
-        super().__init__(reader)
+    def __init__(self, reader: ByteReader, options: OpenOptions) -> None:
+        super().__init__(reader, options)
+        self.printed_lists: set[Column] = set()  # The columns of strings that are read as lists.
         self.contents: dict[Column, Content] = {}  # The columns that arrays read.
         self._queues: list[deque[Batch]] = []
         self._batches: Iterator[Batch] | None = None
 
     @abstractmethod
     def kind(self, column: Column) -> Kind: ...
+
+    @abstractmethod
+    def first_string(self, column: int) -> str:
+        """The first that says anything. Empty if none comes early, or if it holds no strings."""
+
+    def read_as_lists(self, column: int, content: Content) -> None:
+        self.printed_lists.add(column)
+
+    def common_dtype(self, dtypes: Sequence[np.dtype], content: Content) -> np.dtype:
+        common = np.result_type(*set(dtypes))
+        if len(set(dtypes)) > 1 and content == "scores":
+            self.notes.append(
+                Note(f"{self.name}: columns of mixed dtypes were widened to {common}.")
+            )
+        return common
+
+    def has_rows(self) -> bool:
+        return self.advance(ReadPlan(1)) if self.rows is None else self.rows > 0
 
     def is_scalar(self, column: Column) -> bool:
         return self.kind(column) != "list"

@@ -13,7 +13,8 @@ from mep_cli.formats.contents import Content
 from mep_cli.formats.interface import ReadPlan
 from mep_cli.formats.tables.table import Batch, Column, Field
 from mep_cli.formats.text import json_text, words
-from mep_cli.formats.text.cells import cell_kind, parse_lists, parse_numbers, strings
+from mep_cli.formats.text.cell_kinds import cell_kind
+from mep_cli.formats.text.cells import parse_lists, parse_numbers, strings
 from mep_cli.formats.text.printing import list_cells
 from mep_cli.formats.text.table import TextTable
 from mep_cli.rules.errors import MepError
@@ -29,12 +30,21 @@ class TextBatch:
     width: int
     line_numbers: Sequence[int]
     changed: Mapping[int, pa.Array] = field(default_factory=dict)  # Columns with new fields.
+    written: pa.Array | None = None  # The cells with their quotes, if any has some.
 
     def chunked(self, plan: ReadPlan) -> Iterator["TextBatch"]:
         count, width = len(self.line_numbers), self.width
         for start in range(0, count, step := plan.chunk_rows or max(1, count)):
-            cells = self.cells[start * width : (start + step) * width]
-            yield replace(self, cells=cells, line_numbers=self.line_numbers[start : start + step])
+            part = slice(start * width, (start + step) * width)
+            yield replace(
+                self,
+                cells=self.cells[part],
+                line_numbers=self.line_numbers[start : start + step],
+                written=None if self.written is None else self.written[part],
+            )
+
+    def as_written(self, column: int) -> pa.Array:
+        return (self if self.written is None else replace(self, cells=self.written)).text(column)
 
     def _stored(self, columns: Sequence[int]) -> pa.Array:
         if list(columns) == list(range(self.width)):
@@ -85,6 +95,8 @@ class TextBatch:
             return self.complaint(at // len(columns), columns[at % len(columns)], problem)
 
         cells = self.text(*columns)
+        if columns[0] in self.table.printed_lists:
+            cells = strings(list(map(self.table.value_of, cells.to_pylist())))
         if content == "groups":  # As text, since ids need not be numbers, or fit in a float.
             ids = [self._id(cell) for cell in cells.to_pylist()]
             return Block(np.array(ids, object), ())

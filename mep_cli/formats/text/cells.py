@@ -12,41 +12,14 @@ import pyarrow.compute as pc
 from mep_cli.formats.arrow.values import from_numpy, leaf_values
 from mep_cli.formats.blocks import Axis, Block, offsets_of
 from mep_cli.formats.contents import Content
+from mep_cli.formats.text.cell_kinds import INTEGER, MINUS, NULLS, cell_kind
 from mep_cli.rules.errors import MepError
 
-CellKind = Literal["empty", "int", "float", "bool", "list", "text"]
 Decimal = Literal["point", "comma", "either"]
 # The error for the cell at an index, given what is wrong with it.
 Complaint = Callable[[int, str], MepError]
 
-_NULLS = ("", "null", "none", "na", "n/a", "#n/a", "<na>", "-", "?")
-_MINUS = "\N{MINUS SIGN}"
-_INT = re.compile(r"[-+]?[0-9]+")
-_FLOAT = re.compile(r"[-+]?(([0-9]+([.,][0-9]*)?|[.,][0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)")
-_LIST = re.compile(r"\[[\[\]\s,]*($|[-+.0-9]|np\.|(null|none|nan|inf|infinity|true|false)\b)")
 _NESTING = re.compile(r"[\[\]]|\bnull\b|\bNone\b")
-
-
-def cell_kind(cell: str) -> CellKind:
-    cell = cell.strip()
-    if cell.startswith("["):
-        return "list" if cell.endswith("]") and _LIST.match(cell[:4096].lower()) else "text"
-    cell = cell.lower().replace(_MINUS, "-")
-    if cell in _NULLS:
-        return "empty"
-    if _INT.fullmatch(cell):
-        return "int"
-    if _FLOAT.fullmatch(cell) and not cell.startswith(",") and not cell.endswith(","):
-        return "float"
-    return "bool" if cell in ("true", "false") else "text"
-
-
-def list_depth(cell: str) -> int:
-    depth = deepest = 0
-    for bracket in re.finditer(r"[\[\]]", cell):
-        depth += 1 if bracket[0] == "[" else -1
-        deepest = max(deepest, depth)
-    return deepest
 
 
 def strings(texts: Sequence[str]) -> pa.Array:
@@ -82,7 +55,7 @@ def _parse_integers(cells: pa.Array, decimal: Decimal, complain: Complaint) -> B
     values = np.where(missing | is_large, 0, near).astype(np.int64)
     for at in map(int, np.flatnonzero(~missing & (values != near))):
         cell = cells[at].as_py().strip()
-        if not (is_large[at] and _INT.fullmatch(cell) and abs(int(cell)) < 2**63):
+        if not (is_large[at] and INTEGER.fullmatch(cell) and abs(int(cell)) < 2**63):
             raise complain(at, f"{cell[:40]!r} is not an id like those on the first lines")
         values[at] = int(cell)
     return Block(values, (), missing if missing.any() else None)
@@ -103,13 +76,13 @@ def parse_numbers(
     try:
         return Block(leaf_values(cleaned.cast(pa.float64()))[0], ())
     except pa.ArrowInvalid:
-        cleaned = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cleaned)), _MINUS, "-")
+        cleaned = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(cleaned)), MINUS, "-")
     # How NumPy 2 prints the numbers of list(row).
     cleaned = pc.replace_substring_regex(cleaned, r"^np\.\w+\((.+)\)$", r"\1")
     if content == "mask":
         for word, digit in (("^true$", "1"), ("^false$", "0")):
             cleaned = pc.replace_substring_regex(cleaned, word, digit)
-    missing = flags(pc.is_in(cleaned, value_set=strings(_NULLS)))
+    missing = flags(pc.is_in(cleaned, value_set=strings(NULLS)))
     cleaned = pc.if_else(from_numpy(missing), strings(["nan"])[0], cleaned)
     try:
         values = leaf_values(cleaned.cast(pa.float64()))[0]
@@ -151,7 +124,7 @@ def parse_lists(cells: pa.Array, depth: int, content: Content, complain: Complai
     else:
         originals, may_be_bare = cells.to_pylist(), content in ("labels", "ids") and depth == 1
         for at in map(int, np.flatnonzero(~bracketed)):
-            null[at] = originals[at].lower() in (*_NULLS, "nan")
+            null[at] = originals[at].lower() in (*NULLS, "nan")
             # One label may stand without brackets among lists of several.
             if not null[at] and not (may_be_bare and cell_kind(originals[at]) == "int"):
                 raise complain(at, f"{originals[at][:40]!r} is not a whole list")

@@ -1,64 +1,65 @@
 """Reads CSV, TSV and the text of np.savetxt."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
+import numpy as np
 import pyarrow.compute as pc
 
-from mep_cli.formats.arrow.values import leaf_values
-from mep_cli.formats.interface import ReadPlan, TextOptions
+from mep_cli.formats.arrow.values import from_numpy, leaf_values
+from mep_cli.formats.interface import OpenOptions, ReadPlan
 from mep_cli.formats.tables.table import Column, Kind
 from mep_cli.formats.text import dialect
 from mep_cli.formats.text.batch import TextBatch
 from mep_cli.formats.text.cells import flags, strings
 from mep_cli.formats.text.lines import SAMPLE_LINES, Lines, Run
-from mep_cli.formats.text.splitting import (
-    SPACES,
-    OpenQuote,
-    SplitLine,
-    is_comment,
-    split_items,
-    whole_items,
-)
-from mep_cli.formats.text.table import TextTable, column_kind
+from mep_cli.formats.text.splitting import SPACES, OpenQuote, SplitLine, is_comment
+from mep_cli.formats.text.table import TextTable
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import MAX_LINE_BYTES
 from mep_cli.rules.notes import Note
 
+_IF_NOT_QUOTING = "If its quotes are part of the text, add --quote none."
+
 
 class DelimitedFile(TextTable):
-    def __init__(self, lines: Lines, options: TextOptions) -> None:
-        super().__init__(lines)
+    delimiter: str
+
+    def __init__(self, lines: Lines, options: OpenOptions) -> None:
+        super().__init__(lines, options)
+        can_stall, said_header = lines.reader.can_stall, options.hints.header
         while (
-            lines.reader.can_seek or not dialect.is_settled(lines.sample)
-        ) and lines.extend_sample():
+            not (can_stall and dialect.is_settled(lines.sample, options)) and lines.extend_sample()
+        ):
             pass
         self.dialect = found = dialect.sniff(self.name, lines.sample, options)
-        self.format = {"\t": "tsv", SPACES: "txt"}.get(found.delimiter, "csv")
-        self.decimal = found.decimal
-        self.has_header = found.names is not None
-        self.names = found.names or [str(column) for column in range(found.width)]
-        self.header_names = tuple(found.names or ())
-        if options.header is None:
+        self.delimiter, self.decimal = found.splitter.delimiter, found.decimal
+        self.format = {"\t": "tsv", SPACES: "txt"}.get(self.delimiter, "csv")
+        self.has_header = found.header is not None
+        self.names = found.header.names if found.header else list(map(str, range(found.width)))
+        self.header_names = tuple(self.names if self.has_header else ())
+        if said_header is None:
             flag = "is a row, add --no-header" if self.has_header else "is a header, add --header"
             self.count_hint = f" If the first line of {self.name} {flag}."
         elif self.has_header:
             self.count_hint = f" The first line of {self.name} was taken for a header."
         self.first_row_is_doubtful = found.doubtful
+        self.blank_columns = self._blank_columns()
+        self._comments, self._has_stray_quotes = 0, False
         if found.titles:
-            self.notes.append(
-                Note(f"{self.name}: {found.titles} title or comment line(s) were passed over.")
-            )
-        if self.has_header and "0" in self.names and options.header is None:
-            self.notes.append(
-                Note(f"{self.name}: its first line was read as pandas' column names.")
-            )
+            self._note(f"{found.titles} title or comment line(s) were passed over.")
+        if self.has_header and "0" in self.names and said_header is None:
+            self._note("its first line was read as pandas' column names.")
+
+    def _note(self, text: str) -> None:
+        self.notes.append(Note(f"{self.name}: {text}"))
 
     def _is_comment(self, item: SplitLine) -> bool:
         return is_comment(item.cells, self.dialect.width, self.dialect.first_is_number)
 
     def sample_items(self) -> list[list[str]]:
         lines = self.lines.sample[self.dialect.skipped :]
-        found = whole_items(lines, self.dialect.delimiter, SAMPLE_LINES)
+        found = self.dialect.splitter.first_items(lines, SAMPLE_LINES)
         return [
             r.cells for r in found if len(r.cells) == self.dialect.width and not self._is_comment(r)
         ]
@@ -67,33 +68,46 @@ class DelimitedFile(TextTable):
         name = self.name_of(column)
         return (column == 0 and not name) or super().is_index(column)
 
-    def _ends_with_delimiter(self) -> bool:
-        last = len(self.names) - 1
-        unnamed = not self.has_header or not self.names[last]
-        return last > 0 and unnamed and set(self.sample(last)) == {""}
+    def _blank_columns(self) -> list[int]:
+        """Without a header, an empty column can only be told from a class if no other follows."""
+        columns = range(len(self.names))
+        if self.has_header:
+            return [c for c in columns if not self.names[c] and not any(self.sample(c))]
+        trailing = takewhile(lambda c: set(self.sample(c)) == {""}, reversed(columns[1:]))
+        return list(trailing)
 
     def kind(self, column: Column) -> Kind:
-        assert isinstance(column, int)  # Delimited text has no structs.
-        last = len(self.names) - 1
-        if column == last and self._ends_with_delimiter():
-            return "other"
-        kind = super().kind(column)
-        if kind == "text" and not self.has_header and 0 < column < last:
-            # With no name to say otherwise, a word among numbers is a mistake in a score.
-            beside = (column_kind(self.sample(c)) for c in (column - 1, column + 1))
-            return "float" if set(beside) == {"float"} else kind
-        return kind
+        return "other" if column in self.blank_columns else super().kind(column)
 
-    def _check_last_is_empty(self, batch: TextBatch) -> None:
-        """A last column that was empty in the sample was not read, so it must stay empty."""
-        last = len(self.names) - 1
-        filled = leaf_values(pc.binary_length(batch.text(last)))[0] > 0
-        if filled.any():
-            raise batch.complaint(int(filled.argmax()), last, "a value in a column that was empty")
+    def _check_blanks(self, batch: TextBatch) -> None:
+        """A column that was empty in the sample was not read, so it must stay empty."""
+        for column in self.blank_columns:
+            filled = leaf_values(pc.binary_length(batch.text(column)))[0] > 0
+            if filled.any() and column not in self.contents:
+                raise batch.complaint(
+                    int(filled.argmax()), column, "a value in a column that was empty"
+                )
+
+    def _check_no_header(self, batch: TextBatch) -> None:
+        """As where files were joined with cat. Names such as 0,1,2 would pass for scores."""
+        if not self.has_header or len(self.names) == 1 or not batch.line_numbers:
+            return
+        items = np.arange(len(batch.line_numbers))
+        for column in reversed(range(len(self.names))):
+            cells = batch.cells.take(from_numpy(items * batch.width + column))
+            name = strings([self.names[column]])[0]
+            items = items[flags(pc.equal(pc.utf8_trim(cells, " \t\ufeff"), name))]
+            if not len(items):
+                return
+        raise MepError(
+            f"{self.name}: line {batch.line_numbers[items[0]]} repeats the header. Remove it, or "
+            "give the files that were joined as a folder. If it is a row, write its numbers with "
+            "a point."
+        )
 
     def _split_plain(self, run: Run) -> TextBatch | None:
         """The fast way, for lines with no quote, comment or blank and the right number of cells."""
-        lines, delimiter = strings(run.lines), self.dialect.delimiter
+        lines, delimiter = strings(run.lines), self.delimiter
         if any(flags(pc.match_substring(lines, sign)).any() for sign in '"#'):
             return None
         if delimiter == SPACES:
@@ -108,28 +122,44 @@ class DelimitedFile(TextTable):
             self, cells.flatten(), self.dialect.width, range(run.first, run.first + len(lines))
         )
 
+    def _check_item(self, item: SplitLine, number: int) -> None:
+        if item.has_stray_quote and self.delimiter != "\t":
+            raise MepError(
+                f"{self.name}: cannot tell whether the quote on line {number} is part of the text "
+                "or takes in the next line. Add --quote none or --quote double."
+            )
+        if item.has_stray_quote and not self._has_stray_quotes:  # Most TSV has no quoting.
+            self._has_stray_quotes = True
+            self._note(f"the quote on line {number} was read as part of the text.")
+        if len(item.cells) != self.dialect.width:
+            fix = "Mend it; rows of unlike lengths need JSON Lines or lists in cells."
+            if item.cells[0].startswith("#"):
+                fix = "Mend it or, if it is a comment, remove it."
+            elif item.cells != item.written:
+                fix = f"{_IF_NOT_QUOTING} Otherwise mend it."
+            raise MepError(
+                f"{self.name}: line {number} has {len(item.cells)} fields, but the others have "
+                f"{self.dialect.width}. {fix}"
+            )
+
     def _split(self, run: Run) -> tuple[TextBatch, int]:
         """The run's whole items, and how many lines they took."""
-        cells, numbers, used = [], [], len(run.lines)
+        cells, written, numbers, used = [], [], [], len(run.lines)
         try:
-            for item in split_items(run.lines, self.dialect.delimiter):
+            for item in self.dialect.splitter.items(run.lines):
                 if self._is_comment(item):
+                    self._comments += 1
                     continue
-                if len(item.cells) != self.dialect.width:
-                    raise MepError(
-                        f"{self.name}: line {run.first + item.start} has {len(item.cells)} "
-                        f"fields, but the others have {self.dialect.width}. Mend it; rows of "
-                        "unlike lengths need JSON Lines or lists in cells."
-                    )
-                cells += item.cells
                 numbers.append(run.first + item.start)
+                self._check_item(item, numbers[-1])
+                cells += item.cells
+                written += item.written
         except OpenQuote as quote:
             used = quote.start
-        return TextBatch(self, strings(cells), self.dialect.width, numbers), used
+        quoted = None if written == cells else strings(written)
+        return TextBatch(self, strings(cells), self.dialect.width, numbers, written=quoted), used
 
     def batches(self, plan: ReadPlan) -> Iterator[TextBatch]:
-        last = len(self.names) - 1
-        unread_last = last not in self.contents and self._ends_with_delimiter()
         held = Run(0, [])  # Lines of an item whose quote is still open.
         held_size = 0
         for run in self.lines.runs(self.dialect.skipped):
@@ -138,7 +168,9 @@ class DelimitedFile(TextTable):
                 held_size += sum(map(len, run.lines))
                 if held_size > MAX_LINE_BYTES:
                     break
-                if not any('"' in line for line in run.lines):
+                # The line after the open one may show that its quote is text.
+                is_decided = len(held.lines) > len(run.lines) + 1
+                if is_decided and not any('"' in line for line in run.lines):
                     continue
                 run = held
             batch, used = self._split_plain(run), len(run.lines)
@@ -146,11 +178,13 @@ class DelimitedFile(TextTable):
                 batch, used = self._split(run)
             held = Run(run.first + used, run.lines[used:])
             held_size = sum(map(len, held.lines))
-            if unread_last:
-                self._check_last_is_empty(batch)
+            self._check_blanks(batch)
+            self._check_no_header(batch)
             yield from batch.chunked(plan)
         if held.lines:
             raise MepError(
                 f"{self.name}: a quote on line {held.first} never closes. The file may be cut "
-                "short; save it again."
+                f"short. {_IF_NOT_QUOTING}"
             )
+        if self._comments:
+            self._note(f"{self._comments:,} comment line(s) among the rows were passed over.")

@@ -1,5 +1,7 @@
 """Writes CSV, TSV and text with spaces."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,17 +24,18 @@ from mep_cli.rules.errors import MepError
 class _DelimitedWriter(TextWriter):
     format: str
     delimiter: str
+    goes_by_name = False
 
     def __init__(self, sink: Sink, layout: Layout) -> None:
         super().__init__(sink, layout)
         table = self.table
         self.columns.refuse_fields()
         self._dialect = table.dialect if isinstance(table, DelimitedFile) else None
-        self._decimal_comma = False
         # A CSV keeps its dialect, so that it opens where its input did.
-        if self._dialect and table and table.format == self.format:
-            self.delimiter = self._dialect.delimiter
-            self._decimal_comma = self._dialect.decimal == "comma" and self.delimiter != ","
+        self._kept = self._dialect if table and table.format == self.format else None
+        if self._kept:
+            self.delimiter = self._kept.splitter.delimiter
+        self._decimal_comma = self._kept and self._kept.decimal == "comma" and self.delimiter != ","
         self._started = False
         self._bare_width: int | None = None  # If set, each row is a line of plain numbers.
 
@@ -42,10 +45,15 @@ class _DelimitedWriter(TextWriter):
         return text
 
     def _quoted(self, cells: pa.Array) -> pa.Array:
-        special = r'^$|[\s"]' if self.delimiter == SPACES else f'["\r\n{self.delimiter}]'
+        special = r'^$|[\s"]' if self.delimiter == SPACES else f'["\r\n{re.escape(self.delimiter)}]'
         needs = flags(pc.match_substring_regex(cells, special))
         if not needs.any():
             return cells
+        if self._kept and self._kept.splitter.quote == "none":
+            raise MepError(
+                f"{self.sink.name}: with --quote none, a cell cannot hold "
+                f"{cells[int(needs.argmax())].as_py()[:40]!r}. Write another format."
+            )
         return put(cells, needs, glue('"', pc.replace_substring(cells, '"', '""'), '"'))
 
     def _start(self, block: Block | None) -> None:
@@ -61,9 +69,15 @@ class _DelimitedWriter(TextWriter):
             or self.table.has_header
         )
         if named and not self._bare_width and (block or self.table):
-            names = self._quoted(strings([slot.name for slot in self.slots])).to_pylist()
-            mark = "# " if self._dialect and self._dialect.header_is_comment else ""
-            self.sink.write(self.encoded(f"{mark}{self.delimiter.join(names)}\n".encode()))
+            self.sink.write(self.encoded(f"{self._header()}\n".encode()))
+
+    def _header(self) -> str:
+        old = self._dialect.header if self._dialect else None
+        written = old.written if old and self._kept else None
+        kept = [written[s.origin] for s in self.slots if s.origin is not None] if written else []
+        fresh = self._quoted(strings([slot.name for slot in self.slots[len(kept) :]])).to_pylist()
+        mark = "# " if old and not old.written else ""
+        return mark + self.delimiter.join(name for name in kept + fresh if name is not None)
 
     def _values(self, block: Block) -> pa.Array:
         """A cell for each value. An empty cell would be lost among spaces, or alone on a line."""
@@ -79,6 +93,8 @@ class _DelimitedWriter(TextWriter):
             return self._quoted(list_cells(block)) if block.axes else self._values(block)
         assert slot.origin is not None
         if self._dialect and isinstance(filled.batch, TextBatch):
+            if self._kept:
+                return filled.batch.as_written(slot.origin)
             return self._quoted(filled.batch.text(slot.origin))
         cells = self.cells_of(filled.batch.carried(slot.origin), slot.name, as_json=False)
         return self._quoted(strings([cell or "" for cell in cells]))

@@ -2,110 +2,109 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mep_cli.formats.interface import TextOptions
-from mep_cli.formats.text.cells import Decimal, cell_kind
-from mep_cli.formats.text.splitting import SPACES, SplitLine, is_comment, whole_items
-from mep_cli.formats.text.table import column_kind
+from mep_cli.formats.interface import OpenOptions
+from mep_cli.formats.text.cell_kinds import cell_kind, column_kind, is_value
+from mep_cli.formats.text.cells import Decimal
+from mep_cli.formats.text.delimiters import (
+    ITEMS,
+    ends,
+    fitting_delimiters,
+    has_values,
+    without_comments,
+)
+from mep_cli.formats.text.splitting import SPACES, SplitLine, Splitter, is_comment
 from mep_cli.rules.errors import MepError
-from mep_cli.rules.limits import check_classes
+from mep_cli.rules.hints import DELIMITERS
+from mep_cli.rules.limits import check_classes, check_header_size
 
-_DELIMITERS = (",", "\t", ";", "|", SPACES)
-_VALUES = {"int", "float", "bool", "list"}
-# So many items, and so many cells at each end of them, decide.
-_ITEMS = 64
-_CELLS = 64
 _OPENS_LIST = re.compile(r"\[\s*[-+.0-9eE]+\s*$")
 _CLOSES_LIST = re.compile(r"\s*[-+.0-9eE]+\s*\]")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 @dataclass(frozen=True)
+class Header:
+    names: list[str]
+    # As they stand in the file, with None for one that is left out. None if they are a comment.
+    written: Sequence[str | None] | None
+
+
+@dataclass(frozen=True)
 class Dialect:
-    delimiter: str
+    splitter: Splitter
     decimal: Decimal
     width: int
-    names: list[str] | None
-    header_is_comment: bool
+    header: Header | None
     skipped: int  # Lines before the first row.
     titles: int  # Those of them that are neither the header nor blank.
-    first_is_number: bool  # If so, a line that starts with # cannot be a row.
+    first_is_number: bool  # If so, a line that starts with "# " cannot be a row.
     doubtful: bool  # The first row is of integers above floats, so it may be a header after all.
 
 
-def _ends(width: int) -> list[int]:
-    return sorted({*range(min(width, _CELLS)), *range(max(0, width - _CELLS), width)})
+def _splitters(lines: list[str], options: OpenOptions) -> list[Splitter]:
+    """Those that fit. What the user said binds the scores' file, and others that are like it."""
+    hints, lead = options.hints, options.lead.delimiter if options.lead else None
+    found = fitting_delimiters(lines, None if lead else hints.quote, hints.delimiter, not lead)
+    return [Splitter(d, hints.quote if lead in (None, d) else None) for d in found]
 
 
-def _has_values(item: SplitLine) -> bool:
-    cells = item.cells
-    return any(cell_kind(cells[i]) in _VALUES for i in _ends(len(cells)))
-
-
-def _without_comments(lines: list[str]) -> list[str]:
-    return [line for line in lines if not line.startswith("# ")] or lines
-
-
-def _misfit(lines: list[str], delimiter: str) -> tuple[bool, bool, float]:
-    """How badly a delimiter fits: it yields no values, rows of unlike widths, or much text."""
-    found = whole_items(lines, delimiter, _ITEMS)
-    rows = [item for item in found if _has_values(item)]
-    if not rows:
-        return True, delimiter == SPACES, -max((len(item.cells) for item in found), default=0)
-    rows = rows[len(rows) // 2 :]  # Titles and headers come first.
-    cells = [
-        item.cells[i]
-        for item in found
-        if item.start >= rows[0].start
-        for i in _ends(len(item.cells))
-    ]
-    text = sum(len(cell) for cell in cells if cell_kind(cell) == "text")
-    return False, len({len(item.cells) for item in rows}) > 1, text / sum(map(len, cells))
-
-
-def _delimiter(lines: list[str]) -> str:
-    lines = _without_comments(lines)
-    signs = {d for d in (*_DELIMITERS, "[") if any(d in line for line in lines[: 2 * _ITEMS])}
-    # One column has no delimiter, and if it holds lists, their commas and spaces are none.
-    present = [d for d in _DELIMITERS if d in signs or d == "," or (d == "\t" and "[" in signs)]
-    return present[0] if len(present) == 1 else min(present, key=lambda d: _misfit(lines, d))
+def _splitter(name: str, lines: list[str], options: OpenOptions) -> Splitter:
+    found = _splitters(lines, options)
+    if len(found) > 1:
+        names = {delimiter: name for name, delimiter in DELIMITERS.items()}
+        flags = " or ".join(f"--delimiter {names[splitter.delimiter]}" for splitter in found)
+        raise MepError(f"{name}: cannot tell what separates its cells. Add {flags}.")
+    return found[0]
 
 
 def _counts_from_zero(cells: list[str]) -> bool:
     """Whether the numbers among the cells are 0, 1, 2 and so on, as pandas names its columns."""
-    numbers = (cell.strip() for cell in cells if cell_kind(cell) in _VALUES)
+    numbers = (cell.strip() for cell in cells if is_value(cell))
     return next(numbers, None) == "0" and all(cell == str(i) for i, cell in enumerate(numbers, 1))
 
 
-def is_settled(lines: list[str]) -> bool:
+def _has_spaces_after_commas(item: SplitLine) -> bool:
+    return len(item.cells) > 1 and all(cell.startswith(" ") for cell in item.cells[1:])
+
+
+def is_settled(lines: list[str], options: OpenOptions) -> bool:
     """Whether these first lines of a pipe show a row for certain, so that no more are needed."""
-    found = whole_items(_without_comments(lines), _delimiter(lines), _ITEMS)
-    if not found or not _has_values(found[-1]) or found[-1].cells[0].startswith("#"):
+    splitter, *others = _splitters(lines, options)
+    found = splitter.first_items(without_comments(lines), ITEMS)
+    if others or not found or not has_values(found[-1]) or found[-1].cells[0].startswith("#"):
         return False
     cells = found[-1].cells
     if len(cells) > 1 and _counts_from_zero(cells):
         return False
-    all_values = all(cell_kind(cells[i]) in _VALUES for i in _ends(len(cells)))
+    all_values = all(is_value(cells[i]) for i in ends(len(cells)))
     return all_values or (len(found) > 1 and len(found[-2].cells) == len(cells))
 
 
 class _Sample:
-    def __init__(self, name: str, lines: list[str], options: TextOptions) -> None:
-        self.name, self.options = name, options
-        self.delimiter = _delimiter(lines)
-        self.found = whole_items(lines, self.delimiter, 4 * _ITEMS)
+    def __init__(self, name: str, lines: list[str], options: OpenOptions) -> None:
+        self.name, self.options, self.said_header = name, options, options.hints.header
+        # If the scores are in another text, the names in its header.
+        self.lead_names = options.lead.header_names if options.lead else None
+        self.splitter = _splitter(name, lines, options)
+        self.delimiter = self.splitter.delimiter
+        self.found = self.splitter.first_items(lines, 4 * ITEMS)
         if not self.found:
-            raise MepError(f"{name}: has no rows, or a quote that never closes. Check the file.")
+            raise MepError(
+                f"{name}: has no rows, or a quote that never closes. Check the file or, if its "
+                "quotes are part of the text, add --quote none."
+            )
         plain = [r for r in self.found if not lines[r.start].startswith("# ")] or self.found
-        valued = [item for item in plain if _has_values(item)]
+        valued = [item for item in plain if has_values(item)]
         # Of two widths that are as common, the later one, since titles come first.
         self.width = Counter(len(r.cells) for r in reversed(valued or plain)).most_common(1)[0][0]
         check_classes(self.width, name)
         rows = [item.cells for item in valued if len(item.cells) == self.width]
-        rows = rows[-_ITEMS:][min(len(rows), _ITEMS) // 2 :]
+        rows = rows[-ITEMS:][min(len(rows), ITEMS) // 2 :]
         self.numeric = [
-            i for i in _ends(self.width) if rows and column_kind(r[i] for r in rows) != "text"
+            i for i in ends(self.width) if rows and column_kind(r[i] for r in rows) != "text"
         ]
 
     def _is_comment(self, index: int) -> bool:
@@ -118,56 +117,75 @@ class _Sample:
         if "text" in kinds:  # A row with a typo must not pass for a header.
             sure = (cell_kind(c) in ("float", "list") and not c.isalpha() for c in numeric)
             return len(cells) == self.width and any(sure) and not self._is_comment(index)
-        return bool(kinds & _VALUES) and not self._is_comment(index)
+        return bool(kinds - {"empty"}) and not self._is_comment(index)
 
-    def _is_failed_row(self, index: int) -> bool:
-        """One of nulls, or of the same word over and over, which no header is."""
+    def _is_whole(self, index: int) -> bool:
+        return len(self.found[index].cells) == self.width and not self._is_comment(index)
+
+    def _is_null_row(self, index: int) -> bool:
         cells = self.found[index].cells
-        if len(cells) != self.width or self._is_comment(index):
-            return False
-        words = [cells[i] for i in self.numeric if cell_kind(cells[i]) == "text"]
-        has_header = index > 0 and len(self.found[index - 1].cells) == self.width
-        repeated = len(words) > 1 and len(set(words)) == 1 and has_header
-        return repeated or all(cell_kind(cells[i]) == "empty" for i in self.numeric)
+        return self._is_whole(index) and all(cell_kind(cells[i]) == "empty" for i in self.numeric)
 
     def first_row(self) -> int:
         """The index of the first item that can be a row."""
         first = next(filter(self._is_row, range(len(self.found))), None)
         if first is not None:
             may_be_names = self.width > 1 and _counts_from_zero(self.found[first].cells)
-            while first and not may_be_names and self._is_failed_row(first - 1):
+            while first and not may_be_names and self._is_null_row(first - 1):
                 first -= 1
             return first
         # Names alone, or words all the way down.
         first = next(i for i, item in enumerate(self.found) if len(item.cells) == self.width)
         repeats = any(item.cells == self.found[first].cells for item in self.found[first + 1 :])
-        is_header = not repeats if self.options.header is None else self.options.header
+        is_header = not repeats if self.said_header is None else self.said_header
         return first + 1 if is_header else first
 
-    def names_above(self, first: int) -> tuple[list[str] | None, bool]:
-        """The names in the item before the first row, and whether that is a comment."""
-        if not first:
-            return None, False
-        plain = next((i for i in reversed(range(first)) if not self._is_comment(i)), None)
-        names = self.found[first - 1].cells
-        if plain is not None and len(self.found[plain].cells) == self.width:
-            names = self.found[plain].cells  # Comments may come between the header and the rows.
-        comment = names[0].startswith("# ") or (names[0] == "#" and self.delimiter == SPACES)
-        if comment:
-            names = names[1:] if names[0] == "#" else [names[0][2:], *names[1:]]
-        elif len(names) == self.width - 1 > 1 and self.delimiter != SPACES:
-            starts = [item.cells[0] for item in self.found[first : first + 2]]
-            if starts in (["0", "1"], ["1", "2"]) or 0 not in self.numeric:
-                names = ["", *names]  # R gives its column of row names no name.
-        padded_title = self.width > 1 and not any(names[1:])
-        if len(names) != self.width or padded_title:
-            return None, False
-        if self.options.header is False and not comment and self.options.first_header is None:
+    def _check_one_header(self, index: int) -> None:
+        """Of two whole lines of words, the first may be a title, or the second a failed row."""
+        above, below = self.found[index - 1], self.found[index]
+        if not index or above.stop < below.start or not self._is_whole(index - 1):
+            return
+        is_prose = _has_spaces_after_commas(above) and not _has_spaces_after_commas(below)
+        is_padded = self.width > 1 and not any(above.cells[1:])
+        shows_in_counts = self.width == 1 and not self.options.holds_scores
+        if not (is_prose or is_padded or shows_in_counts):
             raise MepError(
-                f"{self.name}: line {self.found[first - 1].start + 1} holds names, not numbers. "
+                f"{self.name}: cannot tell whether line {above.start + 1} or line "
+                f"{below.start + 1} is its header. If the first is a title, remove it. If the "
+                "second is a row, give it numbers or remove it."
+            )
+
+    def _has_row_names(self, first: int) -> bool:
+        """R gives its column of row names no name, which leaves the header one cell short."""
+        rows = self.found[first : first + 2]
+        counts = [item.cells[0] for item in rows] in (["0", "1"], ["1", "2"], ["1"])
+        is_quoted = all(item.written[0].startswith('"') for item in rows)
+        return counts or is_quoted or 0 not in self.numeric
+
+    def header_above(self, first: int) -> Header | None:
+        """The item before the first row, if it has a name for each column."""
+        if not first:
+            return None
+        plain = next((i for i in reversed(range(first)) if not self._is_comment(i)), None)
+        # Comments may come between the header and the rows.
+        index = plain if plain is not None and self._is_whole(plain) else first - 1
+        item = self.found[index]
+        names, header = item.cells, Header(item.cells, item.written)
+        if names[0].startswith("# ") or (names[0] == "#" and self.delimiter == SPACES):
+            header = Header(names[1:] if names[0] == "#" else [names[0][2:], *names[1:]], None)
+        elif len(names) == self.width - 1 > 1 and self._has_row_names(first):
+            header = Header(["", *names], [None, *item.written])
+        is_padded_title = self.width > 1 and not any(header.names[1:])
+        if len(header.names) != self.width or is_padded_title:
+            return None
+        if header.written and self.said_header is False and self.lead_names is None:
+            raise MepError(
+                f"{self.name}: line {item.start + 1} holds names, not numbers. "
                 "Leave out --no-header."
             )
-        return names, comment
+        if header.written:
+            self._check_one_header(index)
+        return header
 
     def _rows_after(self, first: int) -> list[list[str]]:
         return [r.cells for r in self.found[first + 1 :] if len(r.cells) == self.width]
@@ -181,16 +199,18 @@ class _Sample:
 
     def may_be_a_title(self, names: list[str]) -> bool:
         spaced = self.delimiter == SPACES or all(name.startswith(" ") for name in names[1:])
-        return spaced or len(set(names)) < len(names) or self.options.header is True
+        return spaced or len(set(names)) < len(names) or self.said_header is True
 
     def numbers_are_names(self, first: int) -> bool:
         """Judge a first line that could be a row."""
         cells, options, rest = self.found[first].cells, self.options, self._rows_after(first)
         counting = _counts_from_zero(cells)
-        if options.header is not None:
-            # The flag speaks of the first argument, and of other files that start the same way.
-            alike = options.first_header in (None, tuple(cells)) or counting
-            return options.header and alike
+        if self.said_header is not None:
+            # The flag speaks of the scores' file, and of other files that start the same way.
+            is_targets = options.lead and options.holds_scores and "float" in map(cell_kind, cells)
+            alike = self.lead_names == tuple(cells) or counting
+            alike |= self.lead_names is None and not is_targets
+            return self.said_header and alike
         if self.width == 1:  # pandas calls a Series 0, which is also the commonest label.
             return counting and bool(rest) and all(cell_kind(row[0]) == "list" for row in rest)
         if (counting and not cells[0]) or ((counting or not cells[0]) and self.stands_out(first)):
@@ -228,29 +248,31 @@ class _Sample:
         return "comma" if "," in floats else "either"
 
 
-def sniff(name: str, lines: list[str], options: TextOptions) -> Dialect:
+def sniff(name: str, lines: list[str], options: OpenOptions) -> Dialect:
     sample = _Sample(name, lines, options)
     first = sample.first_row()
-    names, comment = sample.names_above(first)
-    doubtful = False
+    header, doubtful = sample.header_above(first), False
     if first < len(sample.found) and len(cells := sample.found[first].cells) == sample.width:
         stands_out = sample.stands_out(first)
         # A comment or a title can look like names, above the real ones.
-        overruled = names is not None and (comment or (stands_out and sample.may_be_a_title(names)))
-        may_be_header = names is None or (overruled and _counts_from_zero(cells))
+        is_overruled = header and (
+            not header.written or (stands_out and sample.may_be_a_title(header.names))
+        )
+        may_be_header = not header or (is_overruled and _counts_from_zero(cells))
         if may_be_header and sample.numbers_are_names(first):
-            names, comment, first = cells, False, first + 1
-        elif stands_out and options.header is None:
-            doubtful = names is None or _counts_from_zero(cells)
+            header, first = Header(cells, sample.found[first].written), first + 1
+        elif stands_out and options.hints.header is None:
+            doubtful = not header or _counts_from_zero(cells)
     sample.check_no_list_is_split(first)
+    if header:
+        check_header_size(sum(map(len, header.names)) + sample.width, name)
     return Dialect(
-        delimiter=sample.delimiter,
+        splitter=sample.splitter,
         decimal=sample.decimal(first),
         width=sample.width,
-        names=None if names is None else [cell.strip() for cell in names],
-        header_is_comment=comment,
+        header=header and Header([cell.strip() for cell in header.names], header.written),
         skipped=sample.found[first - 1].stop if first else 0,
-        titles=first if names is None else first - 1,
+        titles=first - 1 if header else first,
         first_is_number=0 in sample.numeric,
         doubtful=doubtful,
     )

@@ -10,11 +10,12 @@ import pyarrow as pa
 from mep_cli.formats.arrow.types import (
     leaf_of,
 )
-from mep_cli.formats.interface import Carry, ReadPlan
+from mep_cli.formats.interface import Carry, OpenOptions, ReadPlan
 from mep_cli.formats.tables.table import Column, Field, Kind
 from mep_cli.formats.text import json_text
 from mep_cli.formats.text.batch import TextBatch
-from mep_cli.formats.text.cells import cell_kind, list_depth, strings
+from mep_cli.formats.text.cell_kinds import cell_kind
+from mep_cli.formats.text.cells import strings
 from mep_cli.formats.text.lines import SAMPLE_LINES, Lines
 from mep_cli.formats.text.table import TextTable
 from mep_cli.rules.errors import MepError
@@ -26,7 +27,6 @@ def recognises(lines: Lines) -> bool:
     first = next(filter(None, map(str.strip, lines.sample)), "")
     # A list of values on a line of its own is also a CSV of one column, unless a line is quoted.
     is_list = cell_kind(first) == "list" and not re.search(r"[\t;]", first)
-    is_list &= first.count("[") == 1 or list_depth(first) > 1
     if first == "[" or first.startswith("[{"):
         raise MepError(
             f"{lines.reader.name}: is one JSON value, not JSON Lines. Write one row a line, "
@@ -46,9 +46,9 @@ class JsonLinesFile(TextTable):
     format = "jsonl"
     is_json = True
 
-    def __init__(self, lines: Lines) -> None:
-        super().__init__(lines)
-        while lines.reader.can_seek and lines.extend_sample():
+    def __init__(self, lines: Lines, options: OpenOptions) -> None:
+        super().__init__(lines, options)
+        while not lines.reader.can_stall and lines.extend_sample():
             pass
         self.has_header = next(filter(None, map(str.strip, lines.sample))).startswith("{")
         self.names = ["target"]

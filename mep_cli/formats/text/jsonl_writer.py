@@ -27,7 +27,11 @@ class JsonLinesWriter(TextWriter):
     def _cells(self, filled: Filled, slot: Slot) -> pa.Array:
         """Empty where the member is absent."""
         if slot.part:
-            return list_cells(filled.block(slot.part))
+            cells = list_cells(filled.block(slot.part))
+            was_string = (
+                self._is_from_json(filled.batch) and slot.origin in filled.batch.table.printed_lists
+            )
+            return glue('"', cells, '"') if was_string and slot.part.position is not None else cells
         assert slot.origin is not None
         if self._is_from_json(filled.batch):
             return filled.batch.text(slot.origin)

@@ -2,8 +2,8 @@
 
 import re
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -12,21 +12,18 @@ from mep_cli.formats.arrow.types import (
     nested_type,
 )
 from mep_cli.formats.contents import Content
+from mep_cli.formats.interface import OpenOptions
 from mep_cli.formats.tables.naming import NamedTable
 from mep_cli.formats.tables.table import Column, Field, Kind
 from mep_cli.formats.text import json_text, words
-from mep_cli.formats.text.cells import (
-    Decimal,
-    cell_kind,
-    list_depth,
-)
+from mep_cli.formats.text.cell_kinds import column_kind, list_depth
+from mep_cli.formats.text.cells import Decimal
 from mep_cli.formats.text.lines import SAMPLE_LINES, Lines
 from mep_cli.rules.dtypes import FLOAT64
 from mep_cli.rules.limits import check_axes
 from mep_cli.rules.marks import Shape
 
-# Numbers as accountants write them. They are refused by name rather than carried as words.
-_ODD_NUMBER = re.compile(r"\s*(\([0-9.,]+\)|[0-9]+[.,][0-9]+ ?[-%])\s*")
+_TELLING_CELLS = 32
 _LEAVES = {
     "scores": pa.float64(),
     "numbers": pa.float64(),
@@ -36,28 +33,12 @@ _LEAVES = {
 }
 
 
-def column_kind(cells: Iterable[str]) -> Kind | None:
-    """What most of the cells are; None if all are empty. One typo does not make a column text."""
-    kinds: Counter[str] = Counter()
-    for cell in cells:
-        kinds["float" if _ODD_NUMBER.fullmatch(cell) else cell_kind(cell)] += 1
-        if kinds["float"] > 8 and not kinds["text"]:
-            break
-    filled = kinds.total() - kinds["empty"]
-    if not filled:
-        return None
-    if 2 * kinds["text"] > filled and 5 * kinds["float"] < filled:
-        return "text"
-    broadest_first: tuple[Kind, ...] = ("list", "float", "int")
-    return next((kind for kind in broadest_first if kinds[kind]), "bool")
-
-
 class TextTable(NamedTable):
     is_json = False
     decimal: Decimal = "point"
 
-    def __init__(self, lines: Lines) -> None:
-        super().__init__(lines.reader)
+    def __init__(self, lines: Lines, options: OpenOptions) -> None:
+        super().__init__(lines.reader, options)
         self.lines, self.notes = lines, lines.notes
         self.depths: dict[Column, int] = {}  # Of the list columns that are read.
         self.wordy: set[Column] = set()  # The columns that are read as strings.
@@ -79,7 +60,15 @@ class TextTable(NamedTable):
             self._sampled_lines = len(self.lines.sample)
         if isinstance(column, Field):
             return (json_text.pick(item[column.column], column.path) for item in self._sample)
+        if column in self.printed_lists:
+            return (self.value_of(item[column]) for item in self._sample)
         return (item[column] for item in self._sample)
+
+    def first_string(self, column: int) -> str:
+        if column_kind(islice(self.sample(column), _TELLING_CELLS)) != "text":
+            return ""
+        cells = map(self.value_of, self.sample(column))
+        return next((cell for cell in cells if cell.strip("[] ") not in ("", "null")), "")
 
     def is_index(self, column: Column) -> bool:
         return bool(re.fullmatch(r"Unnamed: \d+(\.\d+)?|__index_level_\d+__", self.name_of(column)))

@@ -21,10 +21,12 @@ from mep_cli.rules.notes import Note
 
 class TextWriter(Writer):
     carry: Carry = "columns"
+    goes_by_name = True
 
     def __init__(self, sink: Sink, layout: Layout) -> None:
         super().__init__(sink, layout)
-        self.columns = OutputColumns(layout)
+        self.columns = OutputColumns(layout, self.goes_by_name)
+        self.notes += self.columns.notes
         self.table, self.slots = self.columns.table, self.columns.slots
         if isinstance(self.table, ArrowTable) and self.table.has_unstored_index:
             self.notes.append(Note("pandas' RangeIndex is no column, so text leaves it out."))

@@ -3,15 +3,18 @@
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from mep_cli.jobs.dataset.pairing import Shard
 from mep_cli.jobs.dataset.running import Failure, attempt
+from mep_cli.jobs.solving.environment import share_the_gpu
 from mep_cli.jobs.stages import Progress
-from mep_cli.rules.errors import MepError
+from mep_cli.rules.errors import MepError, SystemFailure
+from mep_cli.storage.installation import this_build
 from mep_cli.storage.paths import absolute
 
 T = TypeVar("T")
@@ -20,12 +23,36 @@ _CONNECT_SECONDS = 4
 _RETRIES = 2
 
 
-def _run_shard(work: Callable[[Shard], T], shard: Shard) -> T | Failure:
+def _run_shard(work: Callable[[Shard], T], build: str, shard: Shard) -> T | Failure:
     """Bad input is a result. Any other error is raised, so that Dask tries again."""
+    if this_build() != build:  # It joined after the workers were checked.
+        raise MepError(_differs("a worker", this_build(), build))
+    share_the_gpu()
     try:
         return work(shard)
+    except SystemFailure:
+        raise
     except MepError as error:
         return Failure(shard.name, str(error))
+
+
+def _differs(worker: str, theirs: str, ours: str) -> str:
+    return f"{worker} has {theirs}, but this is {ours}. Install the same mep on the whole cluster."
+
+
+def _lost(cause: str = "") -> MepError:
+    return MepError(
+        f"the Dask scheduler was lost, or dropped the job{cause}. Check its log, and that this mep "
+        "is installed on it and on the workers; then run again with --resume."
+    )
+
+
+def _check_workers(client: Any) -> None:
+    # Functions are sent by name, so this one asks each worker's own mep.
+    for worker, answer in client.run(this_build, on_error="return").items():
+        if answer != this_build():
+            theirs = answer if isinstance(answer, str) else f"another mep or none ({answer})"
+            raise MepError(_differs(f"the Dask worker {worker}", theirs, this_build()))
 
 
 @contextmanager
@@ -38,7 +65,8 @@ def connect(address: str) -> Iterator[Any]:
         raise MepError(
             "--scheduler needs Dask. In mep's folder, run: pip install '.[dask]'"
         ) from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for library in ("distributed", "tornado", "asyncio"):  # They log what we report, at length.
+        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -46,8 +74,14 @@ def connect(address: str) -> Iterator[Any]:
             f"--scheduler {address}: no Dask scheduler answers ({error.__cause__ or error}). "
             "Check the address that `dask scheduler` printed."
         ) from None
-    with client:
+    try:
+        _check_workers(client)
         yield client
+    except (OSError, CancelledError) as error:
+        raise _lost(f" ({error})") from None
+    finally:
+        with suppress(Exception):
+            client.close(timeout=_CONNECT_SECONDS)
 
 
 def run_on(
@@ -57,7 +91,7 @@ def run_on(
     from distributed import as_completed
 
     futures = client.map(
-        partial(_run_shard, work),
+        partial(_run_shard, work, this_build()),
         [replace(shard, sources=shard.sources.moved(absolute)) for shard in shards],
         key=f"mep-{os.urandom(8).hex()}",
         pure=False,
@@ -67,10 +101,7 @@ def run_on(
     progress(0, len(shards))
     for done, future in enumerate(as_completed(futures, loop=client.loop), 1):
         if future.cancelled():
-            raise MepError(
-                "the Dask scheduler dropped the job. Check its log, and that mep is installed on "
-                "it and on the workers; then run again with --resume."
-            )
+            raise _lost()
         yield attempt(names[future.key], future.result)
         future.release()  # Else Dask would redo it if its worker died.
         progress(done, len(shards))

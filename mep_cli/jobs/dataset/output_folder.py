@@ -3,92 +3,24 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
 
-import numpy as np
-
-from mep_cli.formats.registry import FORMATS, by_suffix
 from mep_cli.jobs.dataset import cluster
+from mep_cli.jobs.dataset.manifests import CARD, Contents, manifests_for_results
 from mep_cli.jobs.dataset.pairing import Shard, list_shards
-from mep_cli.jobs.dataset.record import Record, recipe
-from mep_cli.jobs.dataset.running import Failure, each_shard
-from mep_cli.jobs.destination import Destination
+from mep_cli.jobs.dataset.recipes import digest, result_options
+from mep_cli.jobs.dataset.record import Record
+from mep_cli.jobs.dataset.running import each_shard
+from mep_cli.jobs.dataset.shard_job import ShardJob
+from mep_cli.jobs.dataset.summary import DatasetSummary
 from mep_cli.jobs.inputs.sources import Sources
-from mep_cli.jobs.project import Summary, project_file
-from mep_cli.jobs.solving.operation import Operation
-from mep_cli.jobs.stages import Progress, no_progress
+from mep_cli.jobs.project import Summary
+from mep_cli.jobs.stages import Progress
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import warning
 from mep_cli.storage import paths
 from mep_cli.storage.folders import make_folder
 from mep_cli.storage.listing import would_hold
-
-
-@dataclass(frozen=True)
-class ShardJob:
-    """All that a process needs to do any one shard."""
-
-    operation: Operation
-    destination: Destination  # Its path is the folder.
-    resume: bool
-
-    @property
-    def folder(self) -> str:
-        return self.destination.path or ""
-
-    def output_name(self, shard: Shard) -> str:
-        wanted, named = self.destination.format, by_suffix(shard.name)
-        if wanted is None or (named and named.name == wanted):
-            return shard.name
-        return os.path.splitext(shard.name)[0] + FORMATS[wanted].suffixes[0]
-
-    def from_anywhere(self) -> "ShardJob":
-        folder = paths.absolute(self.folder)
-        return replace(self, destination=replace(self.destination, path=folder))
-
-    def __call__(self, shard: Shard, progress: Progress = no_progress) -> Summary:
-        """A summary without a kernel is of a shard that was already finished."""
-        name, record = self.output_name(shard), Record(self.folder)
-        path = os.path.join(self.folder, name)
-        made_by = recipe(shard.sources, self.operation, self.destination)
-        if self.resume and (counts := record.finished(name, made_by)):
-            return Summary(shard.name, path, np.array(counts))
-        if os.path.dirname(name):
-            make_folder(os.path.dirname(path), path)
-        destination = replace(self.destination, path=path, is_shard=True)
-        summary = project_file(shard.sources, self.operation, destination, progress)
-        if summary.written:
-            record.finish(name, made_by, summary.written, summary.counts.tolist())
-        return summary
-
-
-@dataclass
-class DatasetSummary:
-    total: Summary
-    shards: int = 0
-    resumed: int = 0
-    failures: list[Failure] = field(default_factory=list)
-
-    def add_all(self, results: Iterable[Summary | Failure]) -> None:
-        ran = False
-        for result in results:
-            if isinstance(result, Failure):
-                self.failures.append(result)
-                continue
-            self.total.counts += result.counts
-            self.total.notes += [
-                replace(note, text=note.text.replace(f"{result.input}: ", f"{self.total.input}: "))
-                for note in result.notes
-            ]
-            if result.kernel is None:
-                self.resumed += 1
-                continue
-            for key in ("classes", "dtype", "format", "kernel", "vector_path", "device"):
-                ours, theirs = getattr(self.total, key), getattr(result, key)
-                mixed = None if key == "classes" else "mixed"
-                setattr(self.total, key, theirs if not ran or ours == theirs else mixed)
-            ran = True
+from mep_cli.storage.output import open_output
 
 
 def parse_turn(text: str) -> slice:
@@ -124,6 +56,18 @@ def _check_outputs(sources: Sources, shards: list[Shard], names: list[str], job:
             )
 
 
+def _write_manifests(contents: Contents, job: ShardJob, options: str) -> None:
+    added = [job.destination.added_name] if job.destination.added_name else []
+    for name, data in manifests_for_results(contents, options, added):
+        path = os.path.join(job.folder, name)
+        if name == CARD and paths.exists(path):  # The user may have written it.
+            continue
+        paths.check_not_an_input(path, [os.path.join(contents.root, name)])
+        make_folder(os.path.dirname(path), path)
+        with open_output(path, is_binary=False, sync_folder=False) as output:
+            output.write(data)
+
+
 def project_dataset(
     sources: Sources, job: ShardJob, turn: slice, scheduler: str | None, progress: Progress
 ) -> DatasetSummary:
@@ -131,21 +75,30 @@ def project_dataset(
         raise MepError(
             f"{sources.first.path}: is a dataset. Name a folder for its results with -o."
         )
-    shards = list_shards(sources)
+    dataset = list_shards(sources)
+    shards = dataset.shards
     names = [job.output_name(shard) for shard in shards]
     _check_outputs(sources, shards, names, job)
     mine = shards[turn]
-    summary = DatasetSummary(Summary(sources.first.path, job.folder), len(mine))
-    record = Record(job.folder)
+    summary = DatasetSummary(
+        Summary(sources.first.path, job.folder, notes=dataset.notes), len(mine)
+    )
+    record, options = Record(job.folder), result_options(sources, job.operation, job.destination)
+
+    def begin() -> None:
+        record.begin(names, options)
+        if names == dataset.contents.shards:  # In another format, they would list the wrong files.
+            _write_manifests(dataset.contents, job, digest(options))
+
     if scheduler is None:
         from mep_cli.jobs.solving.devices import place
 
         place(job.operation.device, job.operation.kernel)  # Fail once, not for each shard.
-        record.expect(names)
+        begin()
         summary.add_all(each_shard(mine, job, progress))
     else:
         with cluster.connect(scheduler) as client:
-            record.expect(names)
+            begin()
             summary.add_all(cluster.run_on(client, mine, job.from_anywhere(), progress))
     # Of the tasks of a job array, only the first says so.
     if turn.start == 0 and (others := sorted(set(record.expected()) - set(names))):
@@ -155,4 +108,5 @@ def project_dataset(
                 f"such as {others[0]}. They were left as they are."
             )
         )
+    summary.total.notes += record.mixed_options()
     return summary

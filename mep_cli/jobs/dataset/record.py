@@ -1,69 +1,79 @@
 """The record of which shards an output folder should hold, and which are finished.
 
-Version 1, under the output folder:
+Version 2, under `_mep/v2/` in the output folder:
 
-    _mep/v1/SHARD.record/                                   the dataset has this shard
-    _mep/v1/SHARD.record/DIGEST-MEETS-MOVED-SKIPPED-INVALID  it was finished, with these row counts
-    _mep/v1/listed-DIGEST                                   all folders of one listing exist
+    options/OPTIONS/NAME=VALUE/                           one option of a run
+    shards/SHARD.record/                                  the dataset has this shard
+    shards/SHARD.record/OPTIONS-INPUTS-OUTPUT-COUNTS/     it was finished
+    shards/SHARD.record/v1-ENTRY/                         version 1 said so, in a file of this name
+    listed-DIGEST/                                        all folders of one listing exist
 
-If any rows were truncated, their count follows the other four.
-
-Every file is empty. Creating one is atomic, so processes need no lock, and polars would refuse a
-folder that held any other file beside its Parquet. DIGEST covers the options and the identity of
-the inputs and of the output, so a file that is stale or half-done simply never matches.
+It is made of empty folders. Creating one is atomic, so processes need no lock, and no reader of
+datasets takes one for data, as some do with any file, however it is named.
 """
 
-import hashlib
-import json
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
+from urllib.parse import quote, unquote
 
-from mep_cli.jobs.destination import Destination
-from mep_cli.jobs.inputs.sources import Sources
-from mep_cli.jobs.solving.operation import Operation
+from mep_cli.jobs.dataset.recipes import Recipe, digest
 from mep_cli.jobs.solving.results import TRUNCATED
+from mep_cli.rules.errors import MepError
+from mep_cli.rules.notes import Note, warning
 from mep_cli.storage import folders, paths
-from mep_cli.storage.paths import Identity
+from mep_cli.storage.identity import Identity
 
 _SUFFIX = ".record"
+_FROM_V1 = "v1-"
+_NO_OUTPUT = "none"  # In the place of an output's digest.
+_LONGEST_VALUE = 200
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+class _Entry(NamedTuple):
+    """A finished shard. All but the counts are digests."""
+
+    options: str
+    inputs: list[str]
+    output: str
+    counts: list[int]
+
+    @property
+    def name(self) -> str:
+        counts = ".".join(map(str, self.counts))
+        return "-".join([self.options, ".".join(self.inputs), self.output, counts])
+
+    @classmethod
+    def parse(cls, name: str) -> "_Entry":
+        options, inputs, output, counts = name.split("-")
+        entry = cls(options, inputs.split("."), output, list(map(int, counts.split("."))))
+        if len(entry.counts) != TRUNCATED + 1:
+            raise ValueError(name)
+        return entry
 
 
-def recipe(sources: Sources, operation: Operation, destination: Destination) -> str:
-    """A digest of all that decides a shard's output. Its keys and their order are the format."""
-    inputs = {}
-    for name, source in sources.all.items():
-        file = paths.identity(source.path)
-        # The change time moves even if a file is rewritten with its old size and date.
-        inputs[name] = [source.name, file.size, file.modified, file.inode, file.changed]
-    options: dict[str, object] = {
-        "margin": operation.margin,
-        "norm": operation.norm,
-        "levels": operation.levels,
-        "dtype": operation.dtype,
-        "keep_invalid": operation.keep_invalid,
-        "device": operation.device,
-        "kernel": operation.kernel,
-    }
-    # These count only if they were given, so that folders from before they existed still resume.
-    marking, movement = sources.marking, operation.movement
-    later = {
-        "positive_columns": marking.positive_columns,
-        "top": marking.top,
-        "shift": marking.shift,
-        "move": None if movement.move == "both" else movement.move,
-        "bounds": [movement.low, movement.high] if movement.has_bounds else None,
-    }
-    options |= {name: value for name, value in later.items() if value is not None}
-    return _digest(inputs, sources.header, options, [destination.added_name, destination.format])
+def _option_name(name: str, value: str) -> str:
+    quoted = quote(value, safe=":,* ")
+    is_long = len(quoted) > _LONGEST_VALUE
+    return f"{name}={quoted[:_LONGEST_VALUE]}...{digest(value)}" if is_long else f"{name}={quoted}"
 
 
-def _finished_digest(recipe: str, output: Identity) -> str:
-    return _digest(recipe, [output.size, output.modified, output.inode])
+def _parse_options(names: Iterable[str]) -> dict[str, str]:
+    return {name.partition("=")[0]: unquote(name.partition("=")[2]) for name in names}
+
+
+def _difference(before: Mapping[str, str], after: Mapping[str, str]) -> str:
+    """Of two sets of options, as in "margin 0.3 and not 0.4"."""
+    changed = [name for name in sorted({*before, *after}) if before.get(name) != after.get(name)]
+    if not before or not after or not changed:
+        return "other options"
+    if "results" in changed:
+        return "another version of mep, whose results differ"
+    return ", ".join(
+        f"{name} {before.get(name, 'unset')} and not {after.get(name, 'unset')}" for name in changed
+    )
 
 
 class Record:
@@ -71,34 +81,143 @@ class Record:
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
-        self._root = os.path.join(folder, "_mep", "v1")
+        self._v1, self._root = (os.path.join(folder, "_mep", version) for version in ("v1", "v2"))
+        self._shards, self._options = (
+            os.path.join(self._root, part) for part in ("shards", "options")
+        )
+
+    def _place(self, shard: str) -> str:
+        return os.path.join(self._shards, shard + _SUFFIX)
 
     def path_of(self, shard: str) -> str:
-        return os.path.join(self._root, shard + _SUFFIX)
+        """The folder that says that the dataset has this shard."""
+        older = os.path.join(self._v1, shard + _SUFFIX)
+        return older if paths.exists(older) else self._place(shard)
 
-    def expect(self, shards: Sequence[str]) -> None:
-        listed = os.path.join(self._root, f"listed-{_digest(list(shards))}")
+    def _make(self, *parts: str) -> None:
+        folders.make_folder(os.path.join(*parts), self.folder)
+
+    def _take_over_v1(self) -> None:
+        """Its entries can only be checked shard by shard, so for now they move as they are."""
+        for older in folders.folders_below(self._v1, _SUFFIX):
+            self._make(self._shards, older)
+            for name in folders.names_in(os.path.join(self._v1, older)):
+                self._make(self._shards, older, _FROM_V1 + name)
+        folders.remove_tree(self._v1)
+
+    def begin(self, shards: Sequence[str], options: Mapping[str, str]) -> None:
+        self._take_over_v1()
+        for name, value in options.items():
+            self._make(self._options, digest(options), _option_name(name, value))
+        listed = os.path.join(self._root, f"listed-{digest(list(shards))}")
         if not paths.exists(listed):
             for shard in shards:
-                folders.make_folder(self.path_of(shard), self.folder)
-            folders.touch(listed, self.folder)
+                self._make(self._place(shard))
+            self._make(listed)
 
     def expected(self) -> list[str]:
-        found = folders.folders_below(self._root)
-        return sorted(path.removesuffix(_SUFFIX) for path in found if path.endswith(_SUFFIX))
+        found = (folders.folders_below(root, _SUFFIX) for root in (self._v1, self._shards))
+        return sorted({path.removesuffix(_SUFFIX) for each in found for path in each})
 
-    def finished(self, shard: str, recipe: str) -> list[int] | None:
+    def _entries(self, shard: str) -> list[_Entry]:
+        entries = []
+        for name in folders.names_in(self._place(shard)):
+            with suppress(ValueError):
+                entries.append(_Entry.parse(name))
+        return entries
+
+    def _options_of(self, options_digest: str) -> dict[str, str]:
+        return _parse_options(folders.names_in(os.path.join(self._options, options_digest)))
+
+    def _output_now(self, shard: str) -> str:
+        try:
+            return digest(Identity.of(os.path.join(self.folder, shard)))
+        except MepError:
+            return _NO_OUTPUT
+
+    def _current(self, shard: str) -> list[_Entry]:
+        """The entries that describe the output that is there now."""
+        entries = self._entries(shard)
+        output = entries and self._output_now(shard)
+        return [entry for entry in entries if entry.output == output]
+
+    def is_empty(self, shard: str) -> bool:
+        """Whether it had no rows, and so got no output."""
+        return any(entry.output == _NO_OUTPUT for entry in self._entries(shard))
+
+    def finished(self, shard: str, recipe: Recipe) -> list[int] | None:
         """The row counts, if the output that is there now was made by `recipe`."""
-        with suppress(ValueError):  # The output is not there, or a name is not one of ours.
-            wanted = _finished_digest(recipe, paths.identity(os.path.join(self.folder, shard)))
-            for name in folders.names_in(self.path_of(shard)):
-                found, *counts = name.split("-")
-                if found == wanted and len(counts) in (TRUNCATED, TRUNCATED + 1):
-                    return [int(count) for count in [*counts, "0"][: TRUNCATED + 1]]
-        return None
+        wanted = (recipe.options_digest, list(recipe.inputs.values()))
+        return next(
+            (e.counts for e in self._current(shard) if (e.options, e.inputs) == wanted), None
+        )
 
-    def finish(self, shard: str, recipe: str, written: Identity, counts: Sequence[int]) -> None:
+    def counts_in_v1(self, shard: str) -> dict[str, list[int]]:
+        """By the digests that version 1 gave the shard."""
+        found = {}
+        for name in folders.names_in(self._place(shard)):
+            its_digest, *counts = name.removeprefix(_FROM_V1).split("-")
+            if (
+                name.startswith(_FROM_V1)
+                and len(counts) >= TRUNCATED
+                and all(map(str.isdecimal, counts))
+            ):
+                found[its_digest] = [*map(int, counts), 0][: TRUNCATED + 1]
+        return found
+
+    def why_not_finished(self, shard: str, recipe: Recipe) -> str | None:
+        """None if it was never begun."""
+        is_there = paths.exists(os.path.join(self.folder, shard))
+        if current := self._current(shard):
+            if (entry := current[0]).options != recipe.options_digest:
+                before, after = map(self._options_of, (entry.options, recipe.options_digest))
+                return f"it was made with {_difference(before, after)}"
+            changed = (path for path, now in recipe.inputs.items() if now not in entry.inputs)
+            return f"the size, date or content of {next(changed, 'an input')} has changed"
+        if not folders.names_in(self._place(shard)):
+            return "the record does not say how its output was made" if is_there else None
+        if not is_there:
+            return "its output is missing"
+        if self._entries(shard):
+            return "its output has been changed or replaced"
+        return "its options, its files or their inodes are not those in the record of version 1"
+
+    def finish(
+        self, shard: str, recipe: Recipe, written: Identity | None, counts: Sequence[int]
+    ) -> None:
         """`written` is the file as we wrote it, so one that replaces it will not match."""
-        counts = counts if counts[TRUNCATED] else counts[:TRUNCATED]
-        name = "-".join([_finished_digest(recipe, written), *map(str, counts)])
-        folders.leave_only(self.path_of(shard), name)
+        output = digest(written) if written else _NO_OUTPUT
+        ours = _Entry(recipe.options_digest, list(recipe.inputs.values()), output, list(counts))
+        self._make(self._place(shard), ours.name)
+        # Another run may have replaced our output since. Then it is that run's entry that stays.
+        names = folders.names_in(self._place(shard))
+        if len(names) > 1:
+            now = self._output_now(shard)
+            kept = (
+                [ours.name]
+                if now == output
+                else [e.name for e in self._entries(shard) if e.output == now]
+            )
+            for name in set(names) - set(kept):
+                folders.remove_tree(os.path.join(self._place(shard), name))
+
+    def mixed_options(self) -> list[Note]:
+        """A warning if the shards that are there were not all made alike."""
+        if len(folders.names_in(self._options)) < 2:
+            return []
+        by_options = defaultdict(list)
+        for shard in self.expected():
+            for entry in self._current(shard)[:1]:
+                if entry.output != _NO_OUTPUT:
+                    by_options[entry.options].append(shard)
+        if len(by_options) < 2:
+            return []
+        most, *_, fewest = sorted(by_options, key=lambda options: -len(by_options[options]))
+        odd, how = by_options[fewest], _difference(*map(self._options_of, (fewest, most)))
+        return [
+            warning(
+                f"{self.folder} holds shards of differing options: {len(odd):,}, such as {odd[0]}, "
+                f"were made with {how}. Once no other run writes there, project it again with "
+                "one set of options."
+            )
+        ]

@@ -9,6 +9,7 @@ from mep_cli.jobs.dataset.pairing import Shard, list_shards
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.jobs.stages import Progress
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.notes import Note
 
 T = TypeVar("T")
 
@@ -28,6 +29,16 @@ def attempt(shard: str, work: Callable[[], T]) -> T | Failure:
         return Failure(shard, f"{shard}: {type(error).__name__}: {error}")
 
 
+def unless_empty(shard: Shard, work: Callable[[], T]) -> T | None:
+    """None for a shard that has no rows, and so lacks the types or the columns of the others."""
+    try:
+        return work()
+    except MepError:
+        if shard.is_empty():
+            return None
+        raise
+
+
 def each_shard(
     shards: Sequence[Shard], work: Callable[[Shard, Progress], T], progress: Progress
 ) -> Iterator[T | Failure]:
@@ -45,17 +56,19 @@ def read_all(
     work: Callable[[Sources, str | None, Progress], T],
     add: Callable[[T], None],
     progress: Progress,
-) -> list[Failure]:
+) -> tuple[list[Failure], list[Note]]:
     """Pass `add` the result of `work` on one file, or on each shard of a dataset."""
     if not sources.first.is_dataset:
         add(work(sources, None, progress))
-        return []
-    failures = []
-    for result in each_shard(
-        list_shards(sources), lambda s, within: work(s.sources, s.name, within), progress
-    ):
+        return [], []
+
+    def read(shard: Shard, within: Progress) -> T | None:
+        return unless_empty(shard, partial(work, shard.sources, shard.name, within))
+
+    dataset, failures = list_shards(sources), []
+    for result in each_shard(dataset.shards, read, progress):
         if isinstance(result, Failure):
             failures.append(result)
-        else:
+        elif result is not None:
             add(result)
-    return failures
+    return failures, dataset.notes

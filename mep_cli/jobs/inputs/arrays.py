@@ -13,12 +13,16 @@ from mep_cli.rules.dtypes import target_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_classes
 from mep_cli.rules.marks import Terms, show_shape
+from mep_cli.rules.movement import Move
 from mep_cli.rules.notes import Note, warning
+from mep_cli.storage.identity import Watch
 
 
 class Arrays:
-    def __init__(self, first: Array, sides: dict[str, Array], sources: Sources) -> None:
-        self.first, self.sides, self.sources = first, sides, sources
+    def __init__(
+        self, first: Array, sides: dict[str, Array], sources: Sources, watch: Watch
+    ) -> None:
+        self.first, self.sides, self.sources, self.watch = first, sides, sources, watch
         self.spelling, self.marking = sources.spelling, sources.marking
         self.is_long = "by" in sides  # Whether each item is one entry.
         self.shape = first.shape  # As stored, whatever is flattened later.
@@ -43,6 +47,11 @@ class Arrays:
         has_names = len(self.first.keys) > 1
         return self.first if has_names else self.sides.get("scores", self.first)
 
+    def places_labels(self, move: Move) -> bool:
+        """Whether a label that is absent takes an entry's place."""
+        may_place = "label_scores" in self.sides or move == "positives"
+        return may_place and "ids" in self.sides and "labels" in self.sides
+
     def terms(self, name: str) -> Terms:
         return Terms(self.sides[name].name, self.spelling)
 
@@ -62,11 +71,11 @@ class Arrays:
     @property
     def is_on_disk(self) -> bool:
         """If so, no read can block for ever."""
-        return all(file.reader.can_seek for file in self.files)
+        return not any(file.reader.can_stall for file in self.files)
 
     @property
     def is_small(self) -> bool:
-        return self.is_on_disk and (self.first.file.reader.size or 0) < CHUNK_BYTES
+        return self.is_on_disk and (self.first.file.reader.size or CHUNK_BYTES) < CHUNK_BYTES
 
     def _check_first(self) -> None:
         name, shape = self.first.name, self.first.shape
@@ -161,7 +170,7 @@ class Arrays:
         """A header that was taken for a row shows in the counts, if another file has the rows."""
         file = self.first.file
         counted = (array for name, array in self.sides.items() if name not in self.common)
-        if file.first_row_is_doubtful and all(array.file is file for array in counted):
+        if file.first_row_is_doubtful and all(a.file.name == file.name for a in counted):
             raise MepError(
                 f"{file.name}: cannot tell whether its first line of integers is a row or "
                 "column names. Add --header or --no-header."

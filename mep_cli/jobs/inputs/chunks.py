@@ -12,8 +12,10 @@ from mep_cli.jobs.inputs import advice, values
 from mep_cli.jobs.inputs.aligning import Alignment
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.entry_marks import EntryMarks
+from mep_cli.jobs.inputs.files import read_ahead
 from mep_cli.jobs.inputs.groups import Groups
 from mep_cli.jobs.inputs.labels import Labels, numbered_otherwise
+from mep_cli.jobs.inputs.line_ids import find_line_ids
 from mep_cli.jobs.inputs.lockstep import Step, read_in_step, read_whole
 from mep_cli.jobs.inputs.long_rows import LongRows, Regrouped, show_key
 from mep_cli.jobs.inputs.matrices import Matrix, cut
@@ -63,10 +65,14 @@ class Chunks:
     ) -> None:
         plan = replace(plan, items_are_entries=arrays.is_long)
         self._arrays, self._plan, self._dtype, self._side_dtype = arrays, plan, dtype, side_dtype
-        self._entry_marks = EntryMarks(arrays, move == "positives")
+        self._entry_marks = EntryMarks(arrays, move)
         self._first_row = 0
         self._usual_width = None if arrays.is_long else arrays.first.shape[-1]
         self._is_ragged = False
+        by_line = {
+            name: side for name, side in arrays.sides.items() if name != read_ahead(arrays.sources)
+        }
+        self._line_ids = find_line_ids(arrays.first, by_line)
         self._blocks = arrays.first.blocks(plan)
         if arrays.where_is_in_doubt:
             self._settle_where()
@@ -85,6 +91,8 @@ class Chunks:
             self._groups = Groups(streamed["groups"], columns, arrays.first.shape, plan)
             if self._groups.is_square:
                 del streamed["groups"]
+        for ids in self._line_ids:
+            streamed |= ids.streams
         if arrays.marking.positive_columns is not None:
             self._columns = PositiveColumns(arrays.marking.positive_columns, arrays)
 
@@ -106,10 +114,13 @@ class Chunks:
             by_row = [name for name in ("labels", "where") if arrays.extents.get(name) != "entry"]
             look_ahead = dict.fromkeys(by_row, arrays.marking.shift)
         steps = read_in_step(arrays.first, self._blocks, self._streamed, self._plan, look_ahead)
+        for ids in self._line_ids:
+            steps = ids.compared(steps, arrays.notes_of_job)
         return LongRows(arrays).regroup(steps) if arrays.is_long else steps
 
     def __iter__(self) -> Iterator[Chunk]:
         for step in self._steps():
+            self._arrays.watch.check()
             chunk = self._chunk(step)
             self._first_row += chunk.rows
             yield chunk
@@ -117,6 +128,8 @@ class Chunks:
 
     def _chunk(self, step: Step) -> Chunk:
         arrays, first_row = self._arrays, self._first_row
+        if not first_row and (note := values.if_bit_patterns(step.first, arrays.first.name)):
+            arrays.notes_of_job.append(note)
         scores = values.as_floats(step.first, self._dtype)
         rows = scores.axes[-1]
         if not isinstance(rows.sizes, int):
@@ -173,6 +186,7 @@ class Chunks:
     def _check_end(self) -> None:
         """What only the whole of the rows can show."""
         arrays, rows = self._arrays, self._first_row
+        arrays.watch.check()
         if self._labels:
             self._labels.check_end()
         if self._columns:

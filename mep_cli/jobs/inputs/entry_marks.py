@@ -8,19 +8,13 @@ from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.ids import Labelled, find_labels, place_labels
 from mep_cli.jobs.inputs.matrices import Matrix
 from mep_cli.jobs.inputs.top import own_top
+from mep_cli.rules.movement import Move
 
 
 @dataclass(frozen=True)
 class EntryMarks:
     arrays: Arrays
-    only_positives_move: bool
-
-    @property
-    def places_labels(self) -> bool:
-        """Whether a label that is absent takes an entry's place."""
-        sides = self.arrays.sides
-        may_place = "label_scores" in sides or self.only_positives_move
-        return may_place and "ids" in sides and "labels" in sides
+    move: Move
 
     def _has_labels(self, matrix: Matrix) -> np.ndarray:
         """A row of which `where` leaves nothing is padding, and needs no label."""
@@ -44,7 +38,7 @@ class EntryMarks:
 
     def _place(self, matrix: Matrix, scores: np.ndarray) -> Labelled:
         found, labels = self._find(matrix, scores, "ids"), matrix.sides["labels"]
-        if not self.places_labels:
+        if not self.arrays.places_labels(self.move):
             return found
         live = self.live(matrix, "ids")
         return place_labels(
@@ -52,7 +46,7 @@ class EntryMarks:
             None if live is None else np.broadcast_to(live, scores.shape),
             labels,
             matrix.sides.get("label_scores", np.broadcast_to(np.nan, labels.shape)),
-            score_matters=not self.only_positives_move,
+            score_matters=self.move != "positives",
             name=self.arrays.sides["ids"].name,
         )
 

@@ -54,7 +54,8 @@ class _Cursor:
 
     def surplus(self) -> str | None:
         """Reads to the end. If any item was left, says how many there were in all."""
-        return _count_rest(self.array, self.seen, self._blocks) if self.fill(1) else None
+        has_more = not self.array.is_endless and self.fill(1)
+        return _count_rest(self.array, self.seen, self._blocks) if has_more else None
 
 
 @dataclass(frozen=True)

@@ -1,23 +1,22 @@
 """`by`: makes rows of tables that have one entry on each line."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from mep_cli.formats.blocks import Axis, Block, join, offsets_of
-from mep_cli.formats.interface import ReadPlan, TextOptions
-from mep_cli.formats.registry import open_file
+from mep_cli.formats.interface import OpenOptions, ReadPlan
 from mep_cli.jobs.inputs.arrays import Arrays
+from mep_cli.jobs.inputs.files import glance_at
 from mep_cli.jobs.inputs.lockstep import Step
 from mep_cli.jobs.inputs.sources import Source
 from mep_cli.rules.dtypes import is_float
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.hints import Hints
 from mep_cli.rules.limits import check_classes
 from mep_cli.rules.notes import warning
-from mep_cli.storage import paths
-from mep_cli.storage.reader import ByteReader
 
 
 @dataclass(frozen=True)
@@ -41,14 +40,10 @@ def _changes(keys: np.ndarray) -> np.ndarray:
     return maybe[keys[maybe] != keys[maybe - 1]]
 
 
-def _first_key(source: Source, header: bool | None) -> object:
-    """None if it cannot be read, which that shard's own run will report."""
-    with suppress(MepError):
-        if paths.is_file(source.path):
-            with closing(ByteReader.open(source.path)) as reader:
-                file = open_file(reader, TextOptions(header, holds_scores=False))
-                for block in file.select(source.name, "keys", ()).blocks(ReadPlan(1)):
-                    return block.values.tolist()[0]
+def _first_key(source: Source, hints: Hints) -> object:
+    with suppress(MepError), glance_at(source.path, OpenOptions(hints, holds_scores=False)) as file:
+        for block in file.select(source.name, "keys", ()).blocks(ReadPlan(1)):
+            return block.values.tolist()[0]
     return None
 
 
@@ -176,7 +171,7 @@ class LongRows:
 
     def _compare_with_next_shard(self, key: object) -> None:
         sources = self._arrays.sources
-        if sources.next_keys and _first_key(sources.next_keys, sources.header) == key:
+        if sources.next_keys and _first_key(sources.next_keys, sources.hints) == key:
             self._arrays.notes_of_job.append(
                 warning(
                     f"the key {show_key(key)} ends {sources.sides['by'].path} and starts "

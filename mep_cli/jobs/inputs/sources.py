@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 
 from mep_cli.jobs.inputs.marking import Marking, check_combination, not_one_way
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.hints import Hints
 from mep_cli.rules.spelling import KEYWORDS, Spelling
 from mep_cli.storage import listing, paths
 
@@ -16,6 +17,7 @@ class Source:
 
     path: str  # "-" is standard input.
     name: str | None = None
+    dataset: str | None = field(default=None, compare=False)  # As typed, if this is a shard of one.
 
     @property
     def is_dataset(self) -> bool:
@@ -31,14 +33,19 @@ class Sources:
     _: KW_ONLY
     marking: Marking = field(default_factory=Marking)
     spelling: Spelling = KEYWORDS
-    header: bool | None = None
+    hints: Hints = field(default_factory=Hints)
     common: tuple[str, ...] = ()  # In a dataset, the side inputs that are one file for all shards.
     next_keys: Source | None = None  # In a dataset, the next shard's "by".
+    model: Source | None = None  # In a dataset, the first shard's scores.
     mistake: MepError | None = None  # In naming the positives. It is raised once they are open.
 
     @property
     def all(self) -> dict[str, Source]:
         return {"first": self.first, **self.sides}
+
+    @property
+    def scores(self) -> Source:
+        return self.sides.get("scores", self.first)
 
     @property
     def paths(self) -> list[str]:
@@ -53,6 +60,7 @@ class Sources:
             first=move(self.first),
             sides={name: move(source) for name, source in self.sides.items()},
             next_keys=self.next_keys and move(self.next_keys),
+            model=self.model and move(self.model),
         )
 
 
@@ -83,7 +91,7 @@ def _positions_for_a_file(sides: Mapping[str, str]) -> str | None:
 
 
 def parse_sources(
-    first: str, sides: Mapping[str, str], marking: Marking, header: bool | None, spelling: Spelling
+    first: str, sides: Mapping[str, str], marking: Marking, hints: Hints, spelling: Spelling
 ) -> Sources:
     check_combination(sides, marking, spelling)
     leader = _parse(first, None)
@@ -102,7 +110,7 @@ def parse_sources(
         raise mistake
     parsed = {name: _parse(argument, leader) for name, argument in sides.items()}
     sources = Sources(
-        leader, parsed, marking=marking, spelling=spelling, header=header, mistake=mistake
+        leader, parsed, marking=marking, spelling=spelling, hints=hints, mistake=mistake
     )
     if sum(source == Source("-") for source in sources.all.values()) > 1:
         raise MepError(

@@ -11,6 +11,7 @@ from mep_cli.rules.dtypes import FLOAT64, cast, is_float, working_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.margins import bad_margin, is_valid_margin
 from mep_cli.rules.marks import Terms
+from mep_cli.rules.notes import Note, warning
 
 
 def as_floats(block: Block, dtype: np.dtype) -> Block:
@@ -18,6 +19,22 @@ def as_floats(block: Block, dtype: np.dtype) -> Block:
     if block.missing is not None and block.values.dtype.kind != "f":
         values[block.missing] = np.nan
     return replace(block, values=values)
+
+
+def if_bit_patterns(block: Block, name: str) -> Note | None:
+    """NumPy has no bfloat16, so people save its bits as 16-bit integers."""
+    if block.values.dtype not in (np.uint16, np.int16):
+        return None
+    sizes = block.values.view(np.uint16) & 0x7FFF
+    sizes = sizes[(sizes != 0) & (sizes < 0x7C00)]  # Masked scores are huge or infinite.
+    # As float16, that is from 0.03 to 256. Integers that are scores seldom avoid all else.
+    if not len(sizes) or ((sizes >= 0x2800) & (sizes <= 0x5BFF)).mean() < 0.9:
+        return None
+    return warning(
+        f"{name}: was read as integers, but its {block.values.dtype} values look like the bits of "
+        "bfloat16 or float16. If they are, save array.view(ml_dtypes.bfloat16) or "
+        "array.view(np.float16)."
+    )
 
 
 def with_nan_for_null(block: Block, like: Axis) -> Block:

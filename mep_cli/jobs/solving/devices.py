@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from mep_cli.forks import has_jax_started
 from mep_cli.kernels.choice import choose
 from mep_cli.kernels.native import loader
 from mep_cli.kernels.signature import KernelName
@@ -27,32 +28,73 @@ class Placement:
     device_name: str
     kernel: KernelName
     vector_path: str
-    note: Note | None  # Why the portable kernel runs on a CPU, if nobody asked for it.
+    note: Note | None  # Why it runs in a slower way than it might, if nobody asked for that.
 
 
-def place(device: str, kernel: KernelName) -> Placement:
+class _Platforms:
+    """JAX starts every platform that it has, unless it is told which before it starts any."""
+
+    def __init__(self) -> None:
+        self._before: list[str | None] = []  # The setting that we overruled, if we did.
+
+    def only_the_cpu(self) -> None:
+        setting = jax.config.values["jax_platforms"]
+        if setting != "cpu" and not has_jax_started():
+            self._before = [setting]
+            jax.config.update("jax_platforms", "cpu")
+
+    def as_they_were(self) -> None:
+        """For a Dask worker, whose next job may want an accelerator."""
+        if self._before:
+            from jax.extend.backend import clear_backends
+
+            jax.config.update("jax_platforms", self._before.pop())
+            clear_backends()
+
+
+_platforms = _Platforms()
+
+
+def _devices(asked: str, platform: str) -> list[Any]:
+    if platform == "cpu":
+        _platforms.only_the_cpu()
+    else:
+        _platforms.as_they_were()
+    try:
+        return jax.local_devices(backend=None if platform == "auto" else platform)
+    except (RuntimeError, AssertionError) as error:
+        cause = " ".join(str(error).split())[:400] or "no platform could start"
+        other = "" if platform == "cpu" else ", or use --device cpu"
+        raise MepError(
+            f"--device {asked}: JAX finds no such device ({cause}). {_TO_INSTALL[platform]}{other}."
+        ) from None
+
+
+def place(device: str, kernel: KernelName, is_float64: bool = False) -> Placement:
     match = re.fullmatch(r"(auto|cpu|gpu|tpu)(?::(\d{1,9}))?", device)
     if not match:
         raise MepError(f"there is no device {device!r}. Use auto, cpu, gpu or tpu, as in gpu:1.")
     platform, index = match[1], int(match[2] or 0)
     if platform == "auto" and kernel == "native":
         platform = "cpu"
-    try:
-        devices = jax.local_devices(backend=None if platform == "auto" else platform)
-    except (RuntimeError, AssertionError):
-        other = ", or use --device cpu" if platform in ("gpu", "tpu") else ""
-        raise MepError(
-            f"--device {device}: JAX finds no such device. {_TO_INSTALL[platform]}{other}."
-        ) from None
+    devices = _devices(device, platform)
     if index >= len(devices):
         raise MepError(f"--device {device}: there are {len(devices)}. Count them from 0.")
     chosen = devices[index]
+    note = None
+    if chosen.platform == "tpu" and is_float64:  # Its bits cannot be taken apart there.
+        if platform == "tpu":
+            raise MepError(
+                f"--device {device}: a TPU cannot project float64, which is also how text is read. "
+                "Add --dtype float32, or use --device cpu."
+            )
+        chosen, index = _devices(device, "cpu")[0], 0
+        note = Note("A TPU cannot project float64, so the CPU did. With --dtype float32 it can.")
     on_cpu = chosen.platform == "cpu"
     if kernel == "native" and not on_cpu:
         raise MepError(
             "the native kernel runs on CPUs only. Use --kernel portable or --device cpu."
         )
-    note = None
     if kernel == "auto":
         why_missing = loader.why_missing()
         kernel = "native" if on_cpu and not why_missing else "portable"

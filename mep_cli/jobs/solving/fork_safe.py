@@ -6,7 +6,7 @@ from mep_cli.kernels.signature import Kernel
 from mep_cli.rules.errors import MepError
 
 
-def fork_safe_kernel() -> Kernel:
+def fork_safe_kernel(is_float64: bool) -> Kernel:
     """The native kernel's C entry point or, without it, the portable kernel if that can run."""
     why_missing = loader.why_missing()
     if not why_missing:
@@ -19,4 +19,4 @@ def fork_safe_kernel() -> Kernel:
         )
     from mep_cli.jobs.solving.jitted import jitted_kernel
 
-    return jitted_kernel("auto", "portable")
+    return jitted_kernel("auto", "portable", is_float64)

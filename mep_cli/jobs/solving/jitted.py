@@ -1,6 +1,9 @@
-"""A kernel under `jit`, for NumPy matrices. They are padded, so that a run compiles once."""
+"""A kernel under `jit`, for NumPy matrices. They are padded, so that a run seldom compiles."""
 
-from functools import cache
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -13,6 +16,11 @@ from mep_cli.kernels.signature import KernelName, Request, Rows, Solution
 _REGROW = 16
 # A call costs about as much as this many entries, so none is compiled for fewer.
 _LEAST_ENTRIES = 2**16
+# So many widths are compiled for at once. Later ones are padded to a power of two, until that has
+# been done to so many entries that it cost as much as compiling.
+_FIRST_WIDTHS = 4
+_WORTH_COMPILING = 2**24
+_MOST_PROGRAMS = 32
 
 
 def _padded(array: np.ndarray, rows: int, width: int) -> np.ndarray:
@@ -25,44 +33,63 @@ def _padded(array: np.ndarray, rows: int, width: int) -> np.ndarray:
     return padded
 
 
+@dataclass(frozen=True)
+class _Program:
+    solve: Callable[[Rows], Solution]
+    rows: int
+    marks_width: int
+
+
 class JittedKernel:
     """A `Kernel`. An input with one row for all must come as a flat array."""
 
     def __init__(self, placement: Placement) -> None:
         self.placement = placement
-        self._solve = jax.jit(choose(placement.kernel), static_argnums=1)
-        self._compiled: dict[tuple[object, ...], tuple[int, int]] = {}
+        self._programs: dict[tuple[object, ...], _Program] = {}  # The last that was used is last.
+        self._entries: Counter[int] = Counter()  # By width: how many there were so far.
+        self._own_widths: set[int] = set()
 
-    def _compiled_size(self, rows: Rows, request: Request) -> tuple[int, int]:
-        """The number of rows, and the width of marks, to pad to."""
-        (count, n), width = rows.scores.shape, rows.marks.shape[-1]
+    def _width_for(self, count: int, n: int) -> int:
+        self._entries[n] += count * n
+        if len(self._own_widths) < _FIRST_WIDTHS or self._entries[n] > _WORTH_COMPILING:
+            self._own_widths.add(n)
+        return n if n in self._own_widths else 1 << (n - 1).bit_length()
+
+    def _program(self, rows: Rows, request: Request, n: int) -> _Program:
+        count, width = len(rows.scores), n if rows.marks.dtype == bool else rows.marks.shape[-1]
         key = (request, n, *(None if a is None else (a.dtype, a.ndim) for a in rows))
-        known_count, known_width = self._compiled.get(key, (0, 0))
-        if not known_count or count > _REGROW * known_count:
-            known_count = max(count, _LEAST_ENTRIES // n)
-        if width > known_width:
-            known_width = 1 << (width - 1).bit_length() if known_width else width
-        self._compiled[key] = known_count, known_width
-        return known_count, known_width
+        program = self._programs.pop(key, None)
+        if not program or count > _REGROW * program.rows or width > program.marks_width:
+            if program and rows.marks.dtype != bool:
+                width = max(program.marks_width, 1 << (width - 1).bit_length())
+            # JAX keeps what it compiled for a function for as long as that function lives.
+            solve = jax.jit(partial(choose(self.placement.kernel), request=request))
+            program = _Program(solve, max(count, _LEAST_ENTRIES // n), width)
+        self._programs[key] = program
+        for oldest in list(self._programs)[:-_MOST_PROGRAMS]:
+            self._programs.pop(oldest, None)
+        return program
 
     def __call__(self, rows: Rows, request: Request) -> Solution:
-        step, marks_width = self._compiled_size(rows, request)
-        count, n = rows.scores.shape
-        widths = (n, marks_width, n, 1)  # Of each field of `rows`.
+        count, own_width = rows.scores.shape
+        if (n := self._width_for(count, own_width)) > own_width and rows.where is None:
+            rows = rows._replace(where=np.ones(own_width, bool))
+        program = self._program(rows, request, n)
+        step, widths = program.rows, (n, program.marks_width, n, 1)  # Of each field of `rows`.
 
         def part(array: np.ndarray | None, start: int, width: int) -> np.ndarray | None:
             if array is None:
                 return None
             if array.ndim == 1:
-                return array[None]
+                return _padded(array[None], 1, width)
             return _padded(array[start : start + step], step, width)
 
         parts = []
         with jax.enable_x64(True), jax.default_device(self.placement.device):
             for start in range(0, count, step):
                 padded = Rows(*(part(a, start, w) for a, w in zip(rows, widths, strict=True)))
-                parts.append(jax.tree.map(np.asarray, self._solve(padded, request)))
-        return jax.tree.map(lambda *arrays: _joined(arrays)[:count], *parts)
+                parts.append(jax.tree.map(np.asarray, program.solve(padded)))
+        return jax.tree.map(lambda *arrays: _joined(arrays)[:count, :own_width], *parts)
 
 
 def _joined(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
@@ -70,6 +97,10 @@ def _joined(arrays: tuple[np.ndarray, ...]) -> np.ndarray:
 
 
 @cache
-def jitted_kernel(device: str, kernel: KernelName) -> JittedKernel:
-    """One for each process, so that all shards use what it has compiled."""
-    return JittedKernel(place(device, kernel))
+def _kernel_for(placement: Placement) -> JittedKernel:
+    return JittedKernel(placement)
+
+
+def jitted_kernel(device: str, kernel: KernelName, is_float64: bool) -> JittedKernel:
+    """One for each placement in a process, so that all shards use what it has compiled."""
+    return _kernel_for(place(device, kernel, is_float64))

@@ -5,7 +5,6 @@ import numpy as np
 from mep_cli import __version__
 from mep_cli.formats.interface import Layout, Result
 from mep_cli.jobs.inputs.arrays import Arrays
-from mep_cli.jobs.inputs.entry_marks import EntryMarks
 from mep_cli.jobs.solving.operation import Operation
 from mep_cli.rules.dtypes import FLOATS, is_float, working_dtype
 from mep_cli.rules.margins import enforced_margin
@@ -49,8 +48,7 @@ def layout_for(arrays: Arrays, operation: Operation, added_name: str | None) -> 
         is_like_origin=not operation.levels,
     )
     metadata = _metadata(operation, dtype)
-    places_labels = EntryMarks(arrays, operation.movement.move == "positives").places_labels
-    if operation.levels or not places_labels:
+    if operation.levels or not arrays.places_labels(operation.movement.move):
         return Layout((main,), metadata)
     origin = arrays.sides["ids"]
     own_shape = origin.shape if len(origin.shape) == len(shape) or arrays.is_long else shape

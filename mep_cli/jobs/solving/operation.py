@@ -9,7 +9,7 @@ from mep_cli.rules.rows import Norm
 
 @dataclass(frozen=True, kw_only=True)
 class Operation:
-    """A field that changes results must also go into `recipe` in dataset/record.py."""
+    """A field that changes results must also go into `result_options` in dataset/recipes.py."""
 
     margin: float | None  # None if each row has its own.
     movement: Movement = FREE

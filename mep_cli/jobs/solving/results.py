@@ -9,7 +9,6 @@ from mep_cli.formats.blocks import Axis, Block, offsets_of
 from mep_cli.formats.interface import Layout
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunk
-from mep_cli.jobs.inputs.entry_marks import EntryMarks
 from mep_cli.jobs.inputs.matrices import Matrix
 from mep_cli.jobs.solving.invalid import invalid_row
 from mep_cli.jobs.solving.operation import Operation
@@ -77,9 +76,7 @@ class Projector:
         invalid = status == Status.INVALID
         if counts[Status.INVALID]:
             if not operation.keep_invalid:
-                may_place = EntryMarks(
-                    self.arrays, operation.movement.move == "positives"
-                ).places_labels
+                may_place = self.arrays.places_labels(operation.movement.move)
                 raise invalid_row(self.arrays, chunk, matrix, int(invalid.argmax()), may_place)
             values = values.copy()
             values[invalid] = (-np.inf, np.inf) if operation.levels else matrix.scores[invalid]

@@ -1,12 +1,13 @@
 """Opens the inputs of `verify`, which takes the same options as `project` had."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from mep_cli.formats.interface import Array, File
 from mep_cli.jobs.inputs.arrays import Arrays
-from mep_cli.jobs.inputs.opening import find_arrays, open_files
+from mep_cli.jobs.inputs.files import Files, open_files
+from mep_cli.jobs.inputs.opening import find_arrays
 from mep_cli.jobs.inputs.sources import Source, Sources
 from mep_cli.jobs.verifying.check import Check, completed
 from mep_cli.rules.errors import MepError
@@ -21,7 +22,16 @@ def _named_by_metadata(sources: Sources, file: File) -> Sources:
     return sources
 
 
-def _beside_the_scores(sources: Sources, files: Mapping[str, File]) -> Sources:
+def _named_like_the_scores(sources: Sources, files: Files) -> Sources:
+    """In a file that has just the columns of the scores' own, the targets took their place."""
+    first, scores = sources.first, sources.scores
+    ours, theirs = files[first.path], files[scores.path]
+    if first.name is None and ours is not theirs and ours.names and ours.names == theirs.names:
+        return replace(sources, first=replace(first, name=scores.name))
+    return sources
+
+
+def _beside_the_scores(sources: Sources, files: Files) -> Sources:
     """A :NAME that the targets' file lacks is in that of the scores, and so are their own ids."""
     if "scores" not in sources.sides:
         return sources
@@ -47,7 +57,7 @@ def _added_ids(sources: Sources, file: File) -> str | None:
     return next((name for name in names if name and file.has(name)), None)
 
 
-def _with_target_ids(sources: Sources, files: Mapping[str, File]) -> Sources:
+def _with_target_ids(sources: Sources, files: Files) -> Sources:
     name = _added_ids(sources, files[sources.first.path])
     written, given = Source(sources.first.path, name), sources.sides.get("ids")
     if name is None:
@@ -77,7 +87,8 @@ def _led_by_the_scores(levels: Array, sides: dict[str, Array]) -> tuple[Array, d
 @contextmanager
 def open_for_check(sources: Sources, check: Check) -> Iterator[tuple[Arrays, Check]]:
     with open_files(sources) as files:
-        sources = _beside_the_scores(_named_by_metadata(sources, files[sources.first.path]), files)
+        sources = _named_by_metadata(sources, files[sources.first.path])
+        sources = _beside_the_scores(_named_like_the_scores(sources, files), files)
         holds_levels = files[sources.first.path].metadata.get("mep.content") == "levels"
         if not (holds_levels if check.levels is None else check.levels):
             sources = _with_target_ids(sources, files)
@@ -85,4 +96,4 @@ def open_for_check(sources: Sources, check: Check) -> Iterator[tuple[Arrays, Che
         check = completed(check, first, "row_margins" in sides)
         if check.levels:
             first, sides = _led_by_the_scores(first, sides)
-        yield Arrays(first, sides, sources), check
+        yield Arrays(first, sides, sources, files.watch), check

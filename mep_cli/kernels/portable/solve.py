@@ -104,11 +104,17 @@ def _l1_losses(
 
 
 def _losses(
-    entries: _Entries, level: jax.Array, margin: jax.Array, moved: jax.Array, norm: Norm
+    entries: _Entries,
+    level: jax.Array,
+    lowest: jax.Array,
+    margin: jax.Array,
+    moved: jax.Array,
+    norm: Norm,
 ) -> list[jax.Array]:
     """The loss and its detail."""
     key, positive = entries
-    offset = keys.to_float(key) - keys.to_float(level) + jnp.where(positive, 0, margin)
+    origin = keys.to_float(keys.origin_of(level, lowest))
+    offset = keys.to_float(key) - origin + jnp.where(positive, 0, margin)
     if norm == "l2":
         return _l2_losses(offset, positive, moved)
     u = jnp.where(positive, key, keys.add_up(key, margin))
@@ -178,6 +184,6 @@ def solve(rows: Rows, request: Request) -> Solution:
             highest=if_usable(jnp.where(skipped, -inf, row.highest)),
         )
     if request.losses:
-        loss, detail = _losses(stages[-1], level, margin, moved, request.norm)
+        loss, detail = _losses(stages[-1], level, row.lowest, margin, moved, request.norm)
         solution = solution._replace(loss=if_moved(loss, 0), loss_detail=if_moved(detail, 0))
     return solution

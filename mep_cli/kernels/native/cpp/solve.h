@@ -189,17 +189,24 @@ struct Solved {
   }
 };
 
-// For each row, the sum of term(j, u - level), with that offset in floating point. Near the level
+// What a loss is measured from: see `origin_of` in keys.py.
+template <class P>
+MEP_INLINE typename P::VF origin_of(const Extremes<P>& rows, typename P::VF level) {
+  return level <= next_up<P>(rows.lowest) ? rows.lowest : level;
+}
+
+// For each row, the sum of term(j, u - origin), with that offset in floating point. Near the level
 // it is far finer than the level's own ulp.
 template <Layout L, class P, class Term>
 MEP_INLINE typename P::VF sum_over(const Extremes<P>& rows, const Entries<P>& entries,
                                    typename P::VF level, Term term) {
   using VF = typename P::VF;
+  const VF origin = origin_of<P>(rows, level);
   VF sum{};
   for (int64_t j = 0; j < entries.size;) {
     VF part{};  // One long sum would stall.
     for (const int64_t end = min(j + 256, entries.size); j < end; ++j) {
-      part += term(j, entries.x[j] - level + (entries.negative[j] ? rows.margin : VF{}));
+      part += term(j, entries.x[j] - origin + (entries.negative[j] ? rows.margin : VF{}));
     }
     sum += part;
   }

@@ -1,6 +1,28 @@
-"""A file object for libraries that finish a file even when we abandon it."""
+"""File objects that stand between a library that writes and our sink."""
 
 from mep_cli.formats.interface import Sink
+
+
+class Collector:
+    """Gathers what a library writes, so that its caller can decide what to pass on."""
+
+    closed = False
+
+    def __init__(self) -> None:
+        self._parts: list[memoryview] = []
+
+    def write(self, data: bytes) -> None:
+        self._parts.append(memoryview(data))
+
+    def flush(self) -> None:
+        """The parts wait for `take`."""
+
+    def close(self) -> None:
+        """They can still be taken."""
+
+    def take(self) -> list[memoryview]:
+        parts, self._parts = self._parts, []
+        return parts
 
 
 class FooterGuard:

@@ -1,0 +1,58 @@
+"""Brings record batches to the size of a chunk, by what they really weigh."""
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from mep_cli.formats.interface import CHUNK_BYTES, ReadPlan
+
+_WIDE = 256  # With more columns than this, a look at each costs more than it is worth.
+
+
+def _weight(batch: pa.RecordBatch) -> int:
+    """In bytes, less the dictionaries, which its neighbours share."""
+    if batch.num_columns > _WIDE:
+        return int(batch.nbytes)
+    shared = [i for i, kind in enumerate(batch.schema.types) if pa.types.is_dictionary(kind)]
+    return int(batch.nbytes - sum(batch.column(i).dictionary.nbytes for i in shared))
+
+
+def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """For as long as that helps: slices of string views weigh as much as the whole."""
+    if batch.num_rows > 1 and (whole := _weight(batch)) > 2 * CHUNK_BYTES:
+        halves = batch.slice(0, batch.num_rows // 2), batch.slice(batch.num_rows // 2)
+        if sum(map(_weight, halves)) < 1.5 * whole:
+            for half in halves:
+                yield from _halved(half)
+            return
+    yield batch
+
+
+def split(batch: pa.RecordBatch, plan: ReadPlan) -> Iterator[pa.RecordBatch]:
+    step = plan.items_per_block(_weight(batch) / max(1, batch.num_rows))
+    for start in range(0, batch.num_rows, step):
+        part = batch.slice(start, step)
+        yield from [part] if plan.chunk_rows else _halved(part)  # Its items may differ in size.
+
+
+def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    try:
+        return [pa.concat_batches(batches)] if len(batches) > 1 else batches
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Their dictionaries do not merge.
+        return batches
+
+
+def resized(batches: Iterable[pa.RecordBatch], plan: ReadPlan) -> Iterator[pa.RecordBatch]:
+    """Small ones are joined, and large ones are split."""
+    held: list[pa.RecordBatch] = []
+    rows = weight = 0
+    for batch in batches:
+        if not batch.num_rows:
+            continue
+        held.append(batch)
+        rows, weight = rows + batch.num_rows, weight + _weight(batch)
+        if 2 * rows > plan.items_per_block(weight / rows):
+            for whole in _joined(held):
+                yield from split(whole, plan) if plan.chunk_rows else _halved(whole)
+            held, rows, weight = [], 0, 0
+    yield from _joined(held)

@@ -1,0 +1,37 @@
+"""What the user can say of how files are to be read, where their content leaves doubt."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from mep_cli.rules.errors import MepError
+
+Quote = Literal["double", "none"]
+
+DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hints:
+    """None is what was not said."""
+
+    header: bool | None = None
+    delimiter: str | None = None
+    quote: Quote | None = None
+    no_end_marker: bool = False  # Whether an Arrow stream may lack it.
+
+
+def parse_delimiter(argument: str | None) -> str | None:
+    if argument is None:
+        return None
+    delimiter = {**DELIMITERS, "\\t": "\t"}.get(argument, argument)
+    if (
+        len(delimiter) != 1
+        or not delimiter.isascii()
+        or delimiter.isalnum()
+        or delimiter in '"\r\n.+-[]#'
+    ):
+        raise MepError(
+            f"--delimiter {argument}: give one of {', '.join(DELIMITERS)}, or one ASCII character "
+            "that cannot be part of a number, a list or a comment."
+        )
+    return delimiter

@@ -1,0 +1,269 @@
+"""Delimited text is read rightly or refused with a fix that works. No line or column vanishes."""
+
+import csv
+import io
+import json
+import random
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from support.cases import FOUR_LABELS, FOUR_ROWS, FOUR_TARGETS
+from support.files import json_lines, save_table
+
+from mep_cli.formats.text.splitting import Splitter
+
+
+def run(mep, text, options, name="in.txt"):
+    """Projects and verifies. Returns the text that was written."""
+    Path(name).write_text(text)
+    source, _, options = options.partition(" ")
+    job = f"{options} --margin 1"
+    written = mep(f"project {name}{source} {job} --json").json["output"]
+    mep(f"verify {written}{source} --scores {name}{source} {job}")
+    return Path(written).read_text()
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ",", ";", "|", " | "])
+@pytest.mark.parametrize("name", ["run 0.1", "2026-01-01 10:00:00", "top 5 of 9"])
+@pytest.mark.parametrize("header", ["", "name,cat,dog\n"])
+def test_spaces_inside_cells_separate_nothing(delimiter, name, header, mep):
+    text = f"{header}{name},0.25,0.75\n{name},0.5,0.125\n".replace(",", delimiter)
+    Path("in.txt").write_text(text)
+    np.save("y.npy", [0, 1])
+    mep("project in.txt --labels y.npy --margin 1 -o t.npy")
+    assert np.load("t.npy").tolist() == [[1, 0], [-0.1875, 0.8125]]
+
+
+@pytest.mark.parametrize(
+    ("line", "readings"),
+    [
+        ("1 2\t2.0\t3.0", {"tab": ("1,2", "1 2\t3.0\t2.0"), "space": ("2,3", "1 2 3.0 2.0")}),
+        ("2.0\t3.0,2.0,3.0", {"tab": None, "comma": ("1,2", "2.0\t3.0,3.0,2.0")}),
+    ],
+)
+def test_two_readings_are_asked_about(line, readings, mep, refused):
+    Path("in.txt").write_text(f"{line}\n")
+    flags = [f"--delimiter {name}" for name in readings]
+    refused("project in.txt --positive-columns 0 --margin 1", *flags)
+    for name, (columns, wanted) in filter(lambda pair: pair[1], readings.items()):
+        options = f":{columns} --positive-columns 0 --delimiter {name}"
+        assert run(mep, f"{line}\n", options) == f"{wanted}\n"
+
+
+def test_the_delimiter_speaks_of_the_scores_and_leaves_other_files_alone(mep, refused):
+    Path("m.csv").write_text("1,0\n")
+    assert run(mep, "a:b\n2.0:3.0\n", " --mask m.csv --delimiter :") == "a:b\n3.0:2.0\n"
+    Path("y.txt").write_text("class 1\nclass 1\n")
+    text = "class 1\tclass 2\n2.0\t3.0\n2.0\t3.0\n"
+    assert run(mep, text, " --labels y.txt --delimiter tab").endswith("3.0\t2.0\n")
+    refused("project in.txt --top 1 --margin 1 --delimiter ;", "--delimiter", "Leave it out")
+    refused("project in.txt --top 1 --margin 1 --delimiter ab", "one of tab")
+    np.save("s.npy", FOUR_ROWS)
+    refused("project s.npy --top 1 --margin 1 --quote none", "--quote", "no input")
+
+
+PASSAGES = [
+    "good",
+    '"An opening quote',
+    "plain",
+    'a pipe of 12"',
+    '"Whole"',
+    'say "a" twice',
+    "end",
+]
+
+
+@pytest.mark.parametrize("lead", [0, 300])
+@pytest.mark.parametrize("options", ["", " --quote none", " --chunk-rows 2"])
+def test_stray_quotes_in_a_tsv_are_text(lead, options, mep):
+    text = "".join(f"{{0}}\t{passage}\tbad\n" for passage in ["fine"] * lead + PASSAGES)
+    Path("in.tsv").write_text(text.format("2.5\t3.5"))
+    mep(f"project in.tsv:0,1 --positive-columns 0 --margin 1{options}")
+    assert Path("in.mep.tsv").read_text() == text.format("3.5\t2.5")
+
+
+def test_stray_quotes_elsewhere_are_asked_about(mep, refused):
+    text = 'a,b,note\n{0},"opening\n{0},closing"\n'
+    Path("in.txt").write_text(text.format("2.0,3.0"))
+    refused("project in.txt --top 1 --margin 1", "line 2", "--quote none or --quote double")
+    job = " --positive-columns 0 --quote"
+    assert run(mep, text.format("2.0,3.0"), f"{job} none") == text.format("3.0,2.0")
+    kept = 'a,b,note\n3.0,2.0,"opening\n2.0,3.0,closing"\n'
+    assert run(mep, text.format("2.0,3.0"), f"{job} double") == kept
+
+    text = 'a\tb\tp\tq\n2.0\t3.0\tx\ty\n2.0\t3.0\t"x, z\ty"\n2.0\t3.0\tx\ty\n'
+    Path("in.txt").write_text(text)
+    refused("project in.txt --top 1 --margin 1", "line 3", "--quote none")
+    mep(f"project in.txt{job} none --margin 1 -o t.csv")
+    mep(f"verify t.csv --scores in.txt{job} none --margin 1")
+    assert pd.read_csv("t.csv")["p"].tolist() == ["x", '"x, z', "x"]
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", ";", " "])
+def test_splitting_agrees_with_the_csv_module(delimiter):
+    rng = random.Random(0)
+    pieces = ["a", "1", '"', delimiter, "\n", "\r\n", " b"]
+    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL) * 100:
+        rows = [
+            ["x" + "".join(rng.choices(pieces, k=rng.randrange(5))) for _ in range(3)]
+            for _ in range(4)
+        ]
+        text = io.StringIO(newline="")
+        csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(rows)
+        lines = text.getvalue().splitlines(keepends=True)
+        items = list(Splitter(delimiter, "double").items(lines))
+        assert [item.cells for item in items] == rows
+        assert "".join(f"{delimiter.join(i.written)}\r\n" for i in items) == text.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("tag,a,b\nok,0.1,0.9\n#tag, with comma,0.3,0.2\nok,0.5,0.2\n", "line 3"),
+        ("text,a,b\nfoo,timeout,error\nbar,0.1,0.9\nbaz,0.3,0.2\n", "line 1 or line 2"),
+        ("a,b,c\n0.1,50%,0.9\n0.5,20%,0.3\n", "column 'b' holds '50%'"),
+        ("a,b,c\n0.1,0.9,$5\n0.5,0.3,$2\n", "column 'c' holds '$5'"),
+        ("0.1,low,0.9\n0.5,high,0.3\n", "column '1' holds 'low'"),
+        ("0,1,2\n0.5,0.2,0.1\n0,1,2\n0.5,0.2,0.1\n", "--header"),
+        (",0,1\n0,0.5,0.2\n,0,1\n0,0.5,0.2\n", "line 3 repeats the header"),
+        ("0,1\n" + "0.5,0.2\n" * 300 + "0,1\n0.5,0.2\n", "line 302 repeats the header"),
+        ('x\n"tensor([2.5000, 3.5000])"\n', "'tensor([2.5000, 3.5000])'"),
+        ('x,n\n"Float32[2.5, 3.5]",1\n', "'Float32[2.5, 3.5]'"),
+        ('{"x": "array([2.5, 3.5])"}\n', "'array([2.5, 3.5])'"),
+    ],
+)
+def test_nothing_vanishes(text, words, refused):
+    Path("in.csv").write_text(text)
+    refused("project in.csv --top 1 --margin 1", words)
+
+
+def test_comments_among_rows_are_counted(mep):
+    Path("in.csv").write_text("id,a,b\nx,2.0,3.0\n# epoch 2\ny,2.0,3.0\n")
+    summary = mep("project in.csv --top 1 --margin 1 --json").json
+    assert summary["rows"] == 2 and "1 comment line" in summary["notes"][0]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "jsonl"])
+@pytest.mark.parametrize(
+    "names", ["prediction_0 prediction_1 prediction_2", "p_cat p_dog p_fox", "V1 V2 V3"]
+)
+def test_a_float_column_that_is_named_otherwise_is_asked_about(suffix, names, mep, refused):
+    frame = pd.DataFrame(FOUR_ROWS, columns=names.split()).assign(y=FOUR_LABELS, confidence=0.5)
+    if suffix == "jsonl":
+        frame.to_json("in.jsonl", orient="records", lines=True)
+    else:
+        getattr(frame, f"to_{suffix}")(f"in.{suffix}", index=False)
+    message = refused(f"project in.{suffix} --labels :y --margin 1", "'confidence'")
+    first = shlex.split(message.split("one of:")[1])[0]
+    mep(f"project {first} --labels :y --margin 1 -o t.npy")
+    assert np.load("t.npy").tolist() == FOUR_TARGETS
+    mep(f"project {first} --labels :y --margin 1")
+    mep(f"verify in.mep.{suffix} --scores {first} --labels :y --margin 1")
+
+
+def test_every_argument_that_is_suggested_works(mep, refused):
+    names = [f"{'class' * 9}{chr(97 + i % 26)}{chr(97 + i // 26)}" for i in range(60)]
+    Path("in").mkdir()
+    for columns in (names, [f"p{i}" for i in range(60)]):
+        pd.DataFrame(np.full((2, 60), 0.5), columns=columns).assign(pos=7).to_parquet(
+            "in/0.parquet"
+        )
+        message = mep("stats in --top 1", status=2).err
+        suggested = shlex.split(message.split("one of:")[1])
+        assert suggested and all(re.match("in:", argument) for argument in suggested)
+        for argument in suggested:
+            mep(["stats", argument, "--top", "1"])
+
+
+def lines_of(rows, template):
+    return "".join(
+        template(i + 1, row, y) + "\n"
+        for i, (row, y) in enumerate(zip(rows, FOUR_LABELS, strict=True))
+    )
+
+
+@pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
+@pytest.mark.parametrize("step", [1, 7])
+def test_a_header_one_cell_short_is_over_row_names(delimiter, step, mep):
+    def table(rows):
+        body = lines_of(
+            rows, lambda i, row, y: f'"{i * step}" {" ".join(map(str, map(float, row)))} {y}'
+        )
+        return f'"cat" "dog" "fox" "label"\n{body}'.replace(" ", delimiter)
+
+    assert run(mep, table(FOUR_ROWS), " --labels :label") == table(FOUR_TARGETS)
+    assert run(mep, table(FOUR_ROWS), " --labels :label --header") == table(FOUR_TARGETS)
+
+
+@pytest.mark.parametrize("template", ["{};{};;", ";{};{}", "{};;{}"])
+def test_the_empty_columns_of_a_spreadsheet(template, mep):
+    def table(rows):
+        body = lines_of(
+            rows, lambda i, row, y: template.format(";".join(map(str, map(float, row))), y)
+        )
+        return f"{template.format('cat;dog;fox', 'label')}\n{body}".replace(".", ",")
+
+    assert run(mep, table(FOUR_ROWS), " --labels :label", "in.csv") == table(FOUR_TARGETS)
+    mep("project in.csv --labels :label --margin 1 -o t.parquet")
+    frame = pd.read_parquet("t.parquet")
+    assert list(frame) == ["cat", "dog", "fox", "label"]
+    assert frame.iloc[:, :3].to_numpy().tolist() == FOUR_TARGETS
+
+
+def test_carried_columns_of_one_name_get_names_of_their_own(mep):
+    Path("in.csv").write_text("a,b,note,note\n2.0,3.0,x,y\n")
+    mep("project in.csv --positive-columns 0 --margin 1 -o t.parquet")
+    assert pq.read_table("t.parquet").to_pylist() == [{"a": 3, "b": 2, "note": "x", "note.1": "y"}]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "jsonl"])
+def test_lists_as_strings_go_back_as_strings(suffix, mep):
+    columns = {"q": [1, 2, 3, 4], "ids": ["[7, 8, 9]"] * 4, "x": list(map(str, FOUR_ROWS))}
+    frame = pd.DataFrame(columns).assign(y=np.add(FOUR_LABELS, 7), z=FOUR_LABELS)
+    if suffix == "jsonl":
+        frame.to_json("in.jsonl", orient="records", lines=True)
+    else:
+        getattr(frame, f"to_{suffix}")(f"in.{suffix}")
+    assert f"in.{suffix}:x" in mep(f"project in.{suffix} --labels :z --margin 1", status=2).err
+    for positives in ("--labels :z", "--ids :ids --labels :y"):
+        mep(f"project in.{suffix}:x {positives} --margin 1 -o t.{suffix}")
+        mep(f"verify t.{suffix}:x --scores in.{suffix}:x {positives} --margin 1")
+        read = (
+            (lambda path: pd.DataFrame(json_lines(path)))
+            if suffix == "jsonl"
+            else getattr(pd, f"read_{suffix}")
+        )
+        written = read(f"t.{suffix}")
+        assert list(map(json.loads, written["x"])) == FOUR_TARGETS
+        assert written["ids"].tolist() == columns["ids"]
+
+
+def test_a_null_among_lists_as_strings(mep):
+    save_table("in.parquet", x=[None, "[2 3]"], y=[0, 0])
+    mep("project in.parquet --labels :y --margin 1 --on-invalid keep")
+    assert pq.read_table("in.mep.parquet")["x"].to_pylist() == [None, "[3.0, 2.0]"]
+
+
+def test_rows_that_look_like_something_else(mep):
+    assert (
+        run(mep, 'x,y\n"[2, 3]",[0]\n[],[]\n', ":x --labels :y") == 'x,y\n"[3.0, 2.0]",[0]\n[],[]\n'
+    )
+    assert run(mep, "a,b,y\n2,3,0\n0.5,0.5,\n", " --labels :y") == "a,b,y\n3.0,2.0,0\n0.5,0.5,\n"
+    text = "q\ts\ty\nwhat is 2 + 2\t{}\t1\nwhat is 2 + 2\t{}\t0\n"
+    assert run(mep, text.format(2.0, 3.0), ":s --by :q --mask :y") == text.format(3.0, 2.0)
+
+
+@pytest.mark.parametrize("output", ["t.npy", "t.csv", "t.parquet"])
+def test_verify_takes_the_header_flag_as_project_did(output, mep):
+    Path("in.csv").write_text("1,2,3\n2,3,0\n2,3,0\n")
+    Path("y.txt").write_text("1\n0\n")
+    mep(f"project in.csv --labels y.txt --margin 1 --header -o {output}")
+    mep(f"verify {output} --scores in.csv --labels y.txt --margin 1 --header")
+    np.save("s.npy", [[2.0, 3.0, 0.0]])
+    mep(f"project s.npy --labels y.txt --margin 1 --header -o {output}")
+    mep(f"verify {output} --scores s.npy --labels y.txt --margin 1 --header")

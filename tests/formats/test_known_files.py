@@ -1,0 +1,100 @@
+"""A file that cannot be projected is called what it is, before it takes memory."""
+
+import io
+import tracemalloc
+import zipfile
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet as pq
+import pytest
+import scipy.io
+import scipy.sparse
+from support.cases import FOUR_ROWS
+from support.files import save_table, write_stream
+
+from mep_cli.formats.arrow import ipc, parquet
+from mep_cli.rules import limits
+
+JOB = "--top 1 --margin 1"
+
+
+@pytest.mark.parametrize("layout", ["csr", "coo"])
+def test_a_sparse_matrix(layout, refused, mep):
+    scipy.sparse.save_npz("in.npz", scipy.sparse.csr_array(FOUR_ROWS).asformat(layout))
+    refused(f"project in.npz {JOB}", "sparse matrix", "toarray()")
+    assert "sparse matrix" in mep(f"project in.npz:data {JOB} -q").err
+
+
+def test_files_of_other_programs(refused):
+    scipy.io.savemat("in.mat", {"x": FOUR_ROWS})
+    refused(f"project in.mat {JOB}", "MATLAB")
+    Path("in.parquet").write_text(
+        "version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 9\n"
+    )
+    refused(f"project in.parquet {JOB}", "git lfs pull")
+    with zipfile.ZipFile("in.xlsx", "w") as workbook:
+        workbook.writestr("xl/workbook.xml", "")
+    refused(f"project in.xlsx {JOB}", "Excel")
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+@pytest.mark.parametrize("stored", [np.uint16, np.int16])
+def test_half_floats_saved_as_their_bits(dtype, stored, mep):
+    scores = np.random.default_rng(0).standard_normal((20, 9))
+    np.save("bits.npy", scores.astype(dtype).view(stored))
+    assert "bits of bfloat16" in mep(f"project bits.npy {JOB} -q").err
+    for scale in (10, 5000):
+        np.save("counts.npy", np.abs(scores * scale).astype(stored))
+        assert mep(f"project counts.npy {JOB} -q").err == ""
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "arrows"])
+def test_a_row_past_the_limit_is_refused_before_it_is_unpacked(suffix, refused, monkeypatch):
+    table = pa.table({"id": [{"a": [1]}], "x": [[0.0] * 101]})
+    write = {"parquet": pq.write_table, "feather": pa.feather.write_feather}.get(suffix)
+    write(table, f"in.{suffix}") if write else write_stream("in.arrows", table)
+    monkeypatch.setattr(limits, "MAX_CLASSES", 100)
+    monkeypatch.setattr(ipc, "ArrowBatch", None)
+    monkeypatch.setattr(parquet, "ArrowBatch", None)
+    refused(f"project in.{suffix}:x {JOB}", "101 classes")
+
+
+def test_bzip2_in_an_npz_is_unpacked_a_little_at_a_time(refused):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(
+        header, {"descr": "<f4", "fortran_order": False, "shape": (1, 2**28)}
+    )
+    with zipfile.ZipFile("in.npz", "w", zipfile.ZIP_BZIP2) as archive:
+        archive.writestr("x.npy", header.getvalue() + bytes(2**26))
+    tracemalloc.start()
+    refused(f"project in.npz {JOB}", "cut short")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**25
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "feather", "arrows", "csv"])
+def test_a_header_past_the_limit(suffix, refused, monkeypatch):
+    table = pa.table({"a": [0.5], "b": [0.25], "n" * 50_000: ["x"]})
+    write = {"parquet": pq.write_table, "feather": pa.feather.write_feather}.get(suffix)
+    if suffix == "csv":
+        table.to_pandas().to_csv("in.csv", index=False)
+    else:
+        write(table, f"in.{suffix}") if write else write_stream("in.arrows", table)
+    assert len(refused(f"project in.{suffix}:absent {JOB}", "no column")) < 3000
+    monkeypatch.setattr(limits, "MAX_HEADER_BYTES", 20_000)
+    refused(f"project in.{suffix} {JOB}", "limit of 16 MB")
+
+
+def test_a_file_of_invalid_rows_gets_a_warning(mep):
+    save_table("in.parquet", x=[[np.nan, 1.0]] * 3)
+    for command in (
+        "project in.parquet --on-invalid keep",
+        "verify in.mep.parquet --on-invalid keep",
+        "stats in.parquet",
+    ):
+        assert "every row is invalid" in mep(f"{command} {JOB} -q").err

@@ -1,0 +1,149 @@
+"""Folders as other tools write them."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet as pq
+import pytest
+import safetensors.numpy
+from support.cases import FOUR_LABELS, FOUR_ROWS, FOUR_TARGETS
+from support.files import write_stream
+
+TABLE = pa.table({"x": FOUR_ROWS, "y": FOUR_LABELS})
+JOB = "--labels :y --margin 1"
+
+
+def save(path, content):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(content, pa.Table):
+        write_stream(path, content) if path.endswith("arrow") else pq.write_table(content, path)
+    else:
+        Path(path).write_text(content if isinstance(content, str) else json.dumps(content))
+
+
+def files_in(folder):
+    return sorted(str(p.relative_to(folder)) for p in Path(folder).rglob("*") if p.is_file())
+
+
+def projected(mep, dataset="in", options=""):
+    summary = mep(f"project {dataset}:x {JOB} -o out {options} --json").json
+    assert mep(f"verify out:x --scores {dataset}:x {JOB} --json").json["rows"] == summary["rows"]
+    mep(f"verify out:x {JOB}")
+    return summary
+
+
+@pytest.mark.parametrize("splits", [[""], ["train/", "test/"]])
+def test_a_saved_hugging_face_dataset(splits, mep, refused):
+    state = {"_data_files": [{"filename": "data-0.arrow"}], "_fingerprint": "abc"}
+    for split in splits:
+        save(f"in/{split}data-0.arrow", TABLE)
+        save(f"in/{split}cache-9f.arrow", TABLE.select(["y"]))
+        save(f"in/{split}state.json", state)
+        save(f"in/{split}dataset_info.json", {"citation": "c", "features": {"x": {}, "y": {}}})
+    if splits[0]:
+        save("in/dataset_dict.json", {"splits": ["train", "test"]})
+    assert projected(mep)["rows"] == 4 * len(splits)
+    assert files_in("out") == [name for name in files_in("in") if "cache" not in name]
+    written = json.loads(Path(f"out/{splits[0]}state.json").read_text())
+    assert written["_data_files"] == state["_data_files"] and written["_fingerprint"] != "abc"
+    assert json.loads(Path(f"out/{splits[0]}dataset_info.json").read_text()) == {"citation": "c"}
+    os.remove(f"in/{splits[0]}data-0.arrow")
+    refused(f"project in:x {JOB} -o other", "data-0.arrow", "missing")
+
+
+CARD = """---
+license: mit
+{}configs:
+- config_name: default
+  data_files:
+  - split: train
+    path: "data/train-*"
+---
+# Scores
+"""
+
+
+def test_a_hub_repository(mep):
+    save("in/README.md", CARD.format("dataset_info:\n  features:\n  - name: x\n"))
+    for name in ("LICENSE", "make.py", "dataset_infos.json", "raw/source.csv"):
+        save(f"in/{name}", "not scores")
+    save("in/data/train-0.parquet", TABLE)
+    summary = projected(mep)
+    assert summary["rows"] == 4 and "raw/source.csv" in summary["notes"][0]
+    assert files_in("out") == ["README.md", "data/train-0.parquet"]
+    assert Path("out/README.md").read_text() == CARD.format("")
+
+
+def test_safetensors_with_an_index(mep):
+    save("in/model.safetensors.index.json", {"weight_map": {"x": "model-1.safetensors"}})
+    tensors = {"x": np.array(FOUR_ROWS), "y": np.array(FOUR_LABELS)}
+    safetensors.numpy.save_file(tensors, "in/model-1.safetensors")
+    assert projected(mep)["rows"] == 4 and files_in("out") == files_in("in")
+
+
+def commit(number, *actions):
+    save(f"in/_delta_log/{number:020}.json", "\n".join(map(json.dumps, actions)))
+
+
+def test_only_the_live_files_of_a_delta_table(mep, refused):
+    for name in ("old", "new one", "uncommitted"):
+        save(f"in/day=1/{name}.parquet", TABLE)
+    commit(0, {"metaData": {"configuration": {}}}, {"add": {"path": "day=1/old.parquet"}})
+    commit(
+        1, {"remove": {"path": "day=1/old.parquet"}}, {"add": {"path": "day=1/new%20one.parquet"}}
+    )
+    assert projected(mep)["rows"] == 4 and files_in("out") == ["day=1/new one.parquet"]
+    for part in ("in/day=1", "in/*/*.parquet"):
+        assert mep(f"stats {part} --labels :y --json").json["rows"] == 4
+    commit(2, {"add": {"path": "day=1/old.parquet", "deletionVector": {"cardinality": 1}}})
+    refused(f"project in {JOB} -o other", "Delta Lake", "deletion vectors")
+    os.remove(f"in/_delta_log/{0:020}.json")
+    refused(f"project in {JOB} -o other", "Delta Lake", "checkpoint")
+
+
+@pytest.mark.parametrize(
+    ("sign", "name"),
+    [("metadata/v1.metadata.json", "Iceberg"), (".hoodie/hoodie.properties", "Hudi")],
+)
+def test_other_lakehouse_tables_are_refused(sign, name, refused):
+    save(f"in/{sign}", "{}")
+    save("in/data/0.parquet", TABLE)
+    for dataset in ("in", "in/data"):
+        refused(f"project {dataset} {JOB} -o out", name)
+
+
+@pytest.mark.parametrize("kind", ["no bytes", "no types", "no columns"])
+@pytest.mark.parametrize("place", [0, 2])
+def test_an_empty_shard_has_no_rows(kind, place, mep):
+    empty = {"no bytes": "", "no types": pa.table({"x": [], "y": []}), "no columns": pa.table({})}
+    save("in/part-1.parquet", TABLE)
+    save(f"in/part-{place}.parquet", TABLE)
+    projected(mep)
+    save(f"in/part-{place}.parquet", empty[kind])
+    assert projected(mep, options="--resume")["rows"] == 4
+    assert pq.read_table("out")["x"].to_pylist() == FOUR_TARGETS
+    assert mep(f"project in:x {JOB} -o out --resume --json").json["shards_resumed"] == 2
+    assert mep("stats in --labels :y --json").json["rows"] == 4
+
+
+def test_an_empty_shard_beside_labels_that_are_not(mep):
+    for i in range(2):
+        save(f"in/{i}.parquet", TABLE if i else "")
+        save(f"labels/{i}.parquet", TABLE)
+    assert "0.parquet: is empty" in mep("stats in --labels labels:y", status=2).err
+
+
+@pytest.mark.parametrize("labels", [FOUR_LABELS, ["a cat", "fox", "dog", "a cat"]])
+def test_a_label_that_is_only_in_the_path(labels, mep):
+    frame = pd.DataFrame(FOUR_ROWS + FOUR_ROWS[:1], columns=["a cat", "dog", "fox"])
+    table = pa.Table.from_pandas(frame).append_column("y", [[*labels, None]])
+    pq.write_to_dataset(table, "in", partition_cols=["y"])
+    assert mep(f"project in {JOB} -o out --chunk-rows 1 --json").json["rows_skipped"] == 1
+    mep(f"verify out --scores in {JOB}")
+    written = pa.dataset.dataset("out").to_table().to_pandas().to_numpy().tolist()
+    assert sorted(written) == sorted(FOUR_TARGETS + FOUR_ROWS[:1])

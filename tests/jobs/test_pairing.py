@@ -1,0 +1,106 @@
+"""Columns, lines and shards are not paired by position where their names disagree."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from support.cases import FOUR_LABELS, FOUR_ROWS, FOUR_TARGETS
+
+ANIMALS = ["cat", "dog", "fox"]
+SCORES = pd.DataFrame(FOUR_ROWS, columns=ANIMALS)
+MASK = pd.DataFrame(np.eye(3, dtype=int)[FOUR_LABELS], columns=ANIMALS)
+
+
+def save(frame, path):
+    getattr(frame, f"to_{path.rpartition('.')[2]}")(path, index=False)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("names", ["{} {}", "p_{} is_{}", "{}_prob {}"])
+def test_columns_are_matched_by_name(suffix, names, mep):
+    ours, theirs = names.split()
+    save(SCORES.rename(columns=ours.format), f"s.{suffix}")
+    save(MASK[["dog", "fox", "cat"]].rename(columns=theirs.format), f"m.{suffix}")
+    assert "by name" in mep(f"project s.{suffix} --mask m.{suffix} --margin 1 -o t.npy").err
+    assert np.load("t.npy").tolist() == FOUR_TARGETS
+
+
+def test_so_are_those_of_any_two_tables_of_a_job(mep):
+    save(SCORES.assign(y=FOUR_LABELS), "s.csv")
+    save(pd.DataFrame(FOUR_TARGETS, columns=ANIMALS).iloc[:, ::-1], "t.csv")
+    mep("verify t.csv --scores s.csv --labels s.csv:y --margin 1")
+    save(SCORES.iloc[:, ::-1], "other.parquet")
+    assert mep("stats s.csv --against other.parquet --labels :y --json").json["rows_flipped"] == 0
+
+
+def test_names_that_only_partly_agree(mep, refused):
+    save(SCORES, "s.csv")
+    save(MASK[["dog", "cat", "fox"]].rename(columns={"fox": "vixen"}), "m.csv")
+    refused("project s.csv --mask m.csv --margin 1", "'cat' as class 1", "FILE:a,b,c")
+    mep("project s.csv --mask m.csv:cat,dog,vixen --margin 1 -o t.npy")
+    assert np.load("t.npy").tolist() == FOUR_TARGETS
+
+
+def test_shards_whose_columns_differ_in_order(mep):
+    os.mkdir("in")
+    save(SCORES.assign(y=FOUR_LABELS), "in/0.csv")
+    save(SCORES.iloc[:, ::-1].assign(y=FOUR_LABELS), "in/1.csv")
+    assert "in:cat,dog,fox" in mep("project in --labels :y --margin 1 -o out", status=2).err
+    mep("project in:cat,dog,fox --labels :y --margin 1 -o out")
+    assert pd.read_csv("out/1.csv")[ANIMALS].to_numpy().tolist() == FOUR_TARGETS
+
+
+@pytest.mark.parametrize("ids", [list("abcd"), [7, 8, 9, 10]])
+@pytest.mark.parametrize("other", ["m.csv", "m.parquet"])
+def test_lines_whose_ids_differ(ids, other, mep):
+    save(SCORES.assign(image_id=ids), "s.csv")
+    job = f"project s.csv:cat,dog,fox --mask {other}:cat,dog,fox --margin 1 -q --chunk-rows 1"
+    save(MASK.assign(image_id=ids), other)
+    assert mep(job).err == ""
+    save(MASK.assign(image_id=ids).iloc[[0, 1, 3, 2]], other)
+    (warning,) = mep(job).err.splitlines()
+    assert f"row 2 has '{ids[2]}'" in warning and f"but '{ids[3]}'" in warning
+
+
+@pytest.mark.parametrize(
+    ("text", "job"),
+    [
+        ("1,2,3,label\n2.5,3.5,0.5,1\n", "in.txt --labels :label"),
+        ("labels 2 0 1\n0 0.25 0.5 0.25\n", "in.txt:2,0,1 --labels y.npy"),
+    ],
+)
+def test_columns_whose_numbers_are_not_their_positions(text, job, mep):
+    Path("in.txt").write_text(text)
+    np.save("y.npy", [0])
+    assert "numbers for names" in mep(f"project {job} --margin 1 -q").err
+
+
+def pair(mep, ours, theirs, status=0):
+    for folder, names, array in (("s", ours, FOUR_ROWS), ("y", theirs, FOUR_LABELS)):
+        os.mkdir(folder)
+        for name in names.split():
+            np.save(f"{folder}/{name}.npy", array)
+    return mep("stats s --labels y -q", status).err
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [("part-0 part-1", "part-2 part-3"), ("x-10 x-11", "y-20 y-21"), ("a b", "b c")],
+)
+def test_shards_whose_names_disagree(ours, theirs, mep):
+    assert "do not pair up" in pair(mep, ours, theirs, status=2)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [("test train", "y_test y_train"), ("fp32-0 fp32-1", "int8_00 int8_01"), ("scores", "labels")],
+)
+def test_shards_whose_names_agree(ours, theirs, mep):
+    assert pair(mep, ours, theirs) == ""
+
+
+@pytest.mark.parametrize("theirs", ["y_train y_val", "left right"])
+def test_shards_whose_names_do_not_tell(theirs, mep):
+    assert f"with {theirs.split()[1]}.npy of y" in pair(mep, "test train", theirs)
