@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mep_cli.bench.memory import peaks
 from mep_cli.bench.processes import Cost, mep_command, run
 from mep_cli.bench.timing import Part, Result, Setup
 from mep_cli.bench.workloads import Shape, labels_of, normal, random_mask
@@ -200,4 +201,6 @@ def _in_scratch(
 
 
 def parts(setup: Setup, megabytes: int) -> list[Part]:
-    return [partial(_in_scratch, part, setup, megabytes) for part in (_npy, _parquet, _shards)]
+    return [
+        partial(_in_scratch, part, setup, megabytes) for part in (_npy, _parquet, _shards, peaks)
+    ]

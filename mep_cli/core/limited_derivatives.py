@@ -71,5 +71,6 @@ def _solve_jvp(
         return _linear_model(rows._replace(scores=scores, margin=margin), moved, request, kernel)
 
     changes = derivatives.spoiled(rows, changes, solution.status)
-    _, change = jax.jvp(model, (rows.scores, rows.margin), (changes.scores, changes.margin))
+    margin = jnp.broadcast_to(rows.margin, changes.margin.shape)
+    _, change = jax.jvp(model, (rows.scores, margin), (changes.scores, changes.margin))
     return solution, change

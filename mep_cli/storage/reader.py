@@ -139,6 +139,9 @@ class ByteReader:
         A map of the file itself would kill the process if someone cut the file short.
         """
         spool = Spool(self.name)
+        if self.can_seek:
+            spool.copy_from(self.raw.fileno(), self.position, count)
+            self.seek(self.position + spool.size)
         while spool.size < count and (part := self.read_some(min(count - spool.size, _READ_BYTES))):
             spool.write(part)
         self._map = spool.mapped() if spool.size else None

@@ -1,10 +1,11 @@
 """Temporary files and folders."""
 
 import mmap
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,14 @@ class Spool:
     def write(self, data: bytes | memoryview) -> None:
         with spooling(self.name):
             self.size += self._file.write(data)
+
+    def copy_from(self, descriptor: int, offset: int, count: int) -> None:
+        """Into an empty spool, as much as the system will copy by itself, which may be nothing."""
+        with suppress(OSError):
+            while sent := os.sendfile(
+                self._file.fileno(), descriptor, offset + self.size, count - self.size
+            ):
+                self.size += sent
 
     def drain(self) -> Iterator[bytes]:
         """All that was written. The file is gone after that."""

@@ -106,3 +106,20 @@ def test_only_rows_without_a_finite_answer_may_be_kept(dtype, norm):
         assert kept[hopeless].all()
         if norm == "l1" or dtype.itemsize == 2:
             assert kept.sum() <= hopeless.sum() + (norm == "l2") * 20
+
+
+@pytest.mark.parametrize("norm", ["l2", "l1"])
+@pytest.mark.parametrize("margin", [131_009, 1e6, 1e30])
+def test_a_margin_beyond_the_dtype_leaves_no_row_an_answer(margin, norm):
+    scores = np.float16([[2, 3, 0], [65504, -65504, 0]])
+    kept = verdict(scores, scores, np.int32([[0], [0]]), margin, norm, keep=True)
+    assert kept.invalid.all() and not kept.violating.any()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_row_just_below_the_largest_float_has_an_answer(dtype):
+    largest = ml_dtypes.finfo(dtype).max
+    below = np.nextafter(largest, np.dtype(dtype).type(0))
+    scores, ulp = np.array([[below, largest, 0]], dtype), float(largest) - float(below)
+    assert verdict(scores, scores, np.int32([[0]]), ulp, keep=True).violating.all()
+    assert not verdict(scores, scores, np.int32([[0]]), 2 * ulp, keep=True).violating.any()

@@ -10,7 +10,7 @@ from jax.test_util import check_grads
 from support.cases import digits_like, expected, hard_rows, losses_and_gradient, on_cpu
 from support.loss_cases import CASES, INVALID, wanted
 
-from mep_cli import levels, loss, project
+from mep_cli import gap, levels, loss, project
 
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 
@@ -50,6 +50,24 @@ def test_losses_by_hand(name, padded, norm, kernel):
 @norms
 def test_the_loss_of_invalid_rows_is_nan(norm):
     assert np.isnan(loss(INVALID, labels=[0] * 4, margin=1, norm=norm)).all()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        partial(loss, margin=1),
+        partial(loss, margin=1, norm="l1"),
+        partial(project, margin=1),
+        pytest.param(partial(project, margin=1, bounds=(-9, 9)), marks=pytest.mark.slow),
+        gap,
+    ],
+)
+def test_so_is_their_gradient_and_no_other_rows(function):
+    scores = np.float32([[*row, np.nan] for row in [*INVALID, [2, 3, 0]]])
+    options = {"labels": np.zeros(5, int), "where": np.array([True, True, True, False])}
+    gradient = jax.jit(jax.grad(lambda x: function(x, **options).sum()))(scores)
+    assert np.isnan(gradient[:4, :3]).any(axis=1).all()
+    assert np.isfinite(gradient[4]).all() and np.isfinite(gradient[:, 3]).all()
 
 
 @pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])

@@ -1,10 +1,5 @@
 import os
 import shutil
-import signal
-import socket
-import subprocess
-import sys
-from contextlib import suppress
 from pathlib import Path
 
 import jax
@@ -14,27 +9,12 @@ import polars as pl
 import pyarrow.parquet as pq
 import pytest
 from support.cases import digits_like, expected
-from support.files import save_table
+from support.folders import make_shards, outputs
 from support.oracles import assert_same_bits
-from support.processes import environment, open_when_read, start, wait_until
+from support.processes import start, wait_until
 
 JOB = "project in --labels :y --margin 0.3"
 NAMES = ["split=a/part-2.parquet", "split=a/part-10.parquet", "split=b/part-0.parquet"]
-
-
-def make_shards(names, rows=12, n=5):
-    for seed, name in enumerate(names):
-        scores, labels, _ = digits_like(rows + seed, n, seed=seed)
-        Path("in", name).parent.mkdir(parents=True, exist_ok=True)
-        save_table(f"in/{name}", x=list(scores), y=labels)
-
-
-def outputs(folder):
-    return {
-        str(p.relative_to(folder)): p.read_bytes()
-        for p in Path(folder).rglob("*")
-        if p.is_file() and "_mep" not in p.parts
-    }
 
 
 @pytest.fixture
@@ -150,87 +130,3 @@ def test_shards_that_left_the_dataset_are_mentioned(dataset, mep):
     mep(f"{JOB} -o out")
     os.remove(f"in/{NAMES[2]}")
     assert NAMES[2] in mep(f"{JOB} -o out --resume -q").err
-
-
-@pytest.mark.slow
-def test_an_unreachable_scheduler(dataset, refused):
-    with socket.socket() as ours:  # Bound but not listening, so the port is ours and refuses.
-        ours.bind(("127.0.0.1", 0))
-        refused(
-            f"{JOB} -o out --scheduler tcp://127.0.0.1:{ours.getsockname()[1]}", "no Dask scheduler"
-        )
-
-
-@pytest.mark.slow
-def test_a_cluster_that_loses_a_worker_gives_the_same_bits(mep, tmp_path):
-    from distributed import Client
-
-    make_shards([f"{i}.parquet" for i in range(40)], rows=100, n=1000)
-    mep(f"{JOB} -o local")
-    Path("in/bad.parquet").write_bytes(b"PAR1\x15broken")
-    os.mkdir("elsewhere")
-    os.rename("in/20.parquet", "aside")
-    os.mkfifo("in/20.parquet")  # Whoever takes this shard holds it until it is killed.
-    processes = []
-
-    def dask(*arguments):
-        local = [
-            "--host",
-            "127.0.0.1",
-            "--protocol",
-            "tcp",
-            "--no-dashboard",
-            "--dashboard-address",
-            "127.0.0.1:0",
-        ]
-        command = [
-            sys.executable,
-            "-m",
-            "dask",
-            *arguments,
-            *local,
-            "--scheduler-file",
-            tmp_path / "scheduler.json",
-        ]
-        processes.append(
-            subprocess.Popen(command, cwd="elsewhere", env=environment(), stderr=subprocess.DEVNULL)
-        )
-
-    def has_a_fifo_open():
-        """Runs on a worker. Its process id, if it is reading that shard."""
-        for descriptor in range(1024):
-            with suppress(OSError):
-                if os.path.samestat(os.fstat(descriptor), fifo):
-                    return os.getpid()
-        return None
-
-    fifo = os.stat("in/20.parquet")
-    try:
-        dask("scheduler", "--port", "0")
-        for _ in range(2):
-            dask(
-                "worker",
-                "--nthreads",
-                "1",
-                "--no-nanny",
-                "--local-directory",
-                tmp_path / "elsewhere",
-            )
-        with Client(scheduler_file=tmp_path / "scheduler.json", timeout=120) as client:
-            client.wait_for_workers(2, timeout=120)
-            address = client.scheduler.address
-            run = start(f"{JOB} -o out --scheduler {address}")
-            processes.append(run)
-            with open_when_read("in/20.parquet"):
-                wait_until(lambda: any(client.run(has_a_fifo_open).values()))
-                (holder,) = filter(None, client.run(has_a_fifo_open).values())
-                os.replace("aside", "in/20.parquet")
-                assert not Path("out/20.parquet").exists()
-                os.kill(holder, signal.SIGKILL)
-                errors = run.communicate(timeout=300)[1].decode()
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-    assert run.returncode == 2 and "bad.parquet" in errors and "41 shards, 1 failed" in errors
-    assert outputs("out") == outputs("local")

@@ -58,3 +58,9 @@ for mesh in (auto, explicit):
     result = project(split, labels=LABELS, margin=MARGINS, where=LIVE, kernel=sys.argv[1])
     np.testing.assert_array_equal(result, WANTED[0])
     np.testing.assert_array_equal(gap(split, labels=LABELS), WANTED[2])
+
+# The labels alone may be sharded.
+with jax.set_mesh(explicit):
+    labels = jax.device_put(LABELS, NamedSharding(explicit, P("a", "b")))
+    for result, wanted in zip(jax.jit(everything)(SCORES, labels, MARGINS), WANTED, strict=True):
+        np.testing.assert_allclose(result, wanted, rtol=0, atol=1e-6)

@@ -45,6 +45,15 @@ def test_lowers_for_accelerators_with_no_sort_and_no_square_array(platform, norm
     assert not re.search(r"stablehlo\.sort|top_k|custom_call|50257x50257", text)
 
 
+def test_tracing_needs_no_cpu_backend(monkeypatch):
+    def no_such_backend(backend=None):
+        raise RuntimeError(f"Unknown backend {backend}")
+
+    monkeypatch.setattr(jax, "devices", no_such_backend)  # As under JAX_PLATFORMS=cuda.
+    traced = jax.jit(lambda x: project(x, top=1, margin=1)).trace(np.zeros((2, 13), np.float32))
+    assert loader.XLA_ENTRY not in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
 def test_levels_hold_no_dense_array():
     scores, labels, _ = digits_like(64, 5000)
     compiled = jax.jit(lambda x, y: levels(x, labels=y, margin=1)).lower(scores, labels).compile()

@@ -56,7 +56,9 @@ def test_losses_by_hand(name, norm):
 @pytest.mark.parametrize("padding", [0, 20000])
 def test_the_loss_of_invalid_rows_is_nan(padding, norm):
     scores = torch.nn.functional.pad(torch.tensor(INVALID), (0, padding))
-    assert loss(scores, labels=[0] * 4, margin=1, norm=norm, reduction="none").isnan().all()
+    values = loss(scores.requires_grad_(), labels=[0] * 4, margin=1, norm=norm, reduction="none")
+    values.sum().backward()
+    assert values.isnan().all() and scores.grad.isnan().any(dim=1).all()
 
 
 @norms

@@ -152,3 +152,24 @@ def test_a_version_1_folder_shows_a_missing_shard(mep):
     Path("out/_mep/v1/gone.parquet.record").mkdir(parents=True)
     shutil.copy("targets.parquet", "out")
     assert "gone.parquet" in mep("verify out --labels :y --margin 1", status=2).err
+
+
+def test_a_version_1_folder_is_migrated(mep):
+    Path(SHARD).parent.mkdir(parents=True)
+    shutil.copy("scores.parquet", SHARD)
+    finished_folder("split=a/0.parquet", PLAIN, device="cpu")
+    job = "project in --labels :y -o out --margin 0.3 --resume --json"
+    assert mep(job).json["shards_resumed"] == 1
+    assert os.listdir("out/_mep") == ["v2"]
+    shutil.copytree("in", "copy")  # Version 1 would not know these files.
+    summary = mep(job.replace(" in ", " copy ")).json
+    assert (summary["shards_resumed"], summary["rows"], summary["rows_moved"]) == (1, 10, 2)
+    assert Path("out/split=a/0.parquet").read_bytes() == b"finished"
+
+
+def test_a_version_1_shard_that_no_longer_matches_is_redone(mep):
+    Path(SHARD).parent.mkdir(parents=True)
+    shutil.copy("scores.parquet", SHARD)
+    finished_folder("split=a/0.parquet", PLAIN)
+    (redone,) = mep("project in:x --labels :y -o out --margin 1 --resume --json").json["redone"]
+    assert "version 1" in redone["why"]

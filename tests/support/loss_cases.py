@@ -27,6 +27,16 @@ CASES = {
             "l1": (1, [1 / 3999] * 7 + [-1] + [1 / 3999] * 3992, 1),
         },
     ),
+    "all the lowest float": (
+        [-3.4028234663852886e38] * 3,
+        {"labels": 0, "margin": 1},
+        {"l2": (1 / 3, [-2 / 3, 1 / 3, 1 / 3], 2 / 3), "l1": (1, [-1, 0.5, 0.5], 1)},
+    ),
+    "a tie whose ulp is above the margin": (
+        [1e12, 1e12, 0],
+        {"labels": 0, "margin": 1},
+        {"l2": (0.25, [-0.5, 0.5, 0], 0.5), "l1": (1, [-1, 1, 0], 1)},
+    ),
     "infinities and padding": (
         [2, 3, -inf, inf, nan],
         {"labels": [0, 3], "where": [1, 1, 1, 1, 0], "margin": 1},

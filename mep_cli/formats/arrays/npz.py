@@ -80,7 +80,7 @@ class NpzFile(Container):
 
 
 class NpzWriter(NpyWriter):
-    """From an .npz it carries every other member, and compresses as that did."""
+    """From an .npz it carries every other member, and compresses if that did."""
 
     def __init__(self, sink: Sink, layout: Layout) -> None:
         super().__init__(sink, layout)
@@ -91,7 +91,8 @@ class NpzWriter(NpyWriter):
         self._member: Any = None
         if self._file:
             scores = self._file.archive.getinfo(f"{layout.main.origin.keys[0]}.npy")
-            self._archive.compression = scores.compress_type
+            if scores.compress_type != zipfile.ZIP_STORED:  # bzip2 can take minutes for a gigabyte.
+                self._archive.compression = zipfile.ZIP_DEFLATED
             self._archive.comment = self._file.archive.comment
 
     def can_rewrite(self) -> bool:

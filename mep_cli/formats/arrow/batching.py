@@ -19,7 +19,7 @@ def _weight(batch: pa.RecordBatch) -> int:
 
 def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """For as long as that helps: slices of string views weigh as much as the whole."""
-    if batch.num_rows > 1 and (whole := _weight(batch)) > 2 * CHUNK_BYTES:
+    if batch.num_rows > 1 and (whole := _weight(batch)) > 1.25 * CHUNK_BYTES:
         halves = batch.slice(0, batch.num_rows // 2), batch.slice(batch.num_rows // 2)
         if sum(map(_weight, halves)) < 1.5 * whole:
             for half in halves:

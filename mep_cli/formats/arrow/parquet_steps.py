@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 from mep_cli.formats.interface import ReadPlan
 
 # What one read may swell to, if its rows are as unlike the average as they can be.
-_WORST_READ_BYTES = 64 * 2**20
+_WORST_READ_BYTES = 32 * 2**20
 # Where the metadata puts no such bound on a read, it takes no more rows than this.
-_CAUTIOUS_ROWS = 1024
+_CAUTIOUS_ROWS = 512
 
 # The batches of one leaf, read with its dictionary left as it is, given the rows of each.
 ReadCoded = Callable[[int, int], Iterable[pa.RecordBatch]]

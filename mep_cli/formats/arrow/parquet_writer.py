@@ -11,7 +11,7 @@ from mep_cli.formats.arrow.parquet import ParquetFile, leaves_of
 from mep_cli.formats.arrow.types import without_views
 from mep_cli.formats.blocks import Block
 from mep_cli.formats.file_objects import FooterGuard
-from mep_cli.formats.interface import Layout, Sink, Writer
+from mep_cli.formats.interface import CHUNK_BYTES, Layout, Sink, Writer
 from mep_cli.formats.tables.columns import Columns
 from mep_cli.formats.tables.table import whole_column
 from mep_cli.rules.errors import MepError
@@ -86,6 +86,14 @@ class ParquetWriter(Writer):
         self._pending_bytes += self._pending[-1].nbytes
         if self._pending_bytes >= _ROW_GROUP_BYTES or len(self._pending) >= 4096:
             self._flush()
+        if (
+            blocks[0].axes
+            and blocks[0].axes[-1].width is None
+            and self._pending_bytes > CHUNK_BYTES
+        ):
+            # Ragged rows free blocks of ever new sizes, which both allocators would keep.
+            for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+                pool.release_unused()
 
     def _flush(self) -> None:
         if self._pending:

@@ -56,7 +56,17 @@ def _check_workers(client: Any) -> None:
 
 
 @contextmanager
-def connect(address: str) -> Iterator[Any]:
+def _without_logs() -> Iterator[None]:
+    """Dask logs what we report, with tracebacks, and each of its loggers has a level of its own."""
+    before = logging.root.manager.disable
+    logging.disable()
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+def _client(address: str) -> Any:
     if not address.startswith(("tcp://", "tls://")):
         raise MepError(f"--scheduler {address}: give the address as tcp://HOST:PORT.")
     try:
@@ -65,23 +75,27 @@ def connect(address: str) -> Iterator[Any]:
         raise MepError(
             "--scheduler needs Dask. In mep's folder, run: pip install '.[dask]'"
         ) from None
-    for library in ("distributed", "tornado", "asyncio"):  # They log what we report, at length.
-        logging.getLogger(library).setLevel(logging.CRITICAL + 1)
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise MepError(
             f"--scheduler {address}: no Dask scheduler answers ({error.__cause__ or error}). "
             "Check the address that `dask scheduler` printed."
         ) from None
-    try:
-        _check_workers(client)
-        yield client
-    except (OSError, CancelledError) as error:
-        raise _lost(f" ({error})") from None
-    finally:
-        with suppress(Exception):
-            client.close(timeout=_CONNECT_SECONDS)
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    with _without_logs():
+        client = _client(address)
+        try:
+            _check_workers(client)
+            yield client
+        except (OSError, CancelledError) as error:
+            raise _lost(f" ({error})") from None
+        finally:
+            with suppress(Exception):
+                client.close(timeout=_CONNECT_SECONDS)
 
 
 def run_on(

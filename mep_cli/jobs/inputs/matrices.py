@@ -28,9 +28,8 @@ class Matrix:
     rows: np.ndarray | slice  # Which rows of the chunk.
     scores: np.ndarray
     sides: dict[str, np.ndarray]  # Each has a row for each row, or is flat and serves them all.
-    # Of padded rows: which entries are real, and where those are among the chunk's flat values.
+    # Of padded rows: which entries are real.
     real: np.ndarray | None = None
-    places: np.ndarray | None = None
     # With ids and labels. It has the scores to solve, in which absent labels have been placed.
     labelled: Labelled | None = None
     labelled_scores: Labelled | None = None  # The same of the side input "scores".
@@ -66,21 +65,29 @@ def _rectangular(given: Aligned, width: int) -> Matrix:
     return Matrix(slice(None), given.scores.values.reshape(-1, width), sides | given.by_row)
 
 
+def places_in(block: Block, rows: np.ndarray | slice) -> np.ndarray:
+    """A flag for each of the block's values: whether it is in one of those rows."""
+    chosen = np.zeros(block.axes[-1].count, bool)
+    chosen[rows] = True
+    return chosen.repeat(block.axes[-1].lengths)
+
+
 def _padded(given: Aligned, rows: np.ndarray, width: int) -> Matrix:
     real = np.arange(width) < given.scores.axes[-1].lengths[rows, None]
 
-    def places(block: Block) -> np.ndarray:
-        return (offsets_of(block.axes[-1].lengths)[rows, None] + np.arange(width))[real]
-
     def padded(side: Block | np.ndarray) -> np.ndarray:
-        values = side.values[places(side)] if isinstance(side, Block) else side[real.nonzero()[1]]
+        values = (
+            side.values[places_in(side, rows)]
+            if isinstance(side, Block)
+            else side[real.nonzero()[1]]
+        )
         matrix = np.zeros(real.shape, values.dtype)
         matrix[real] = values
         return matrix
 
     sides = {"where": real} | {name: padded(side) for name, side in given.by_entry.items()}
     sides |= {name: side[rows] for name, side in given.by_row.items()}
-    return Matrix(rows, padded(given.scores), sides, real, places(given.scores))
+    return Matrix(rows, padded(given.scores), sides, real)
 
 
 def _any_in_rows(flags: np.ndarray, block: Block, rows: np.ndarray) -> np.ndarray:
@@ -108,7 +115,7 @@ def _stand_ins(given: Aligned, rows: np.ndarray) -> Matrix:
             # Scores that turned into a null row must differ from its stand-in.
             was_lost = _any_in_rows(~np.isnan(other.values), other, rows)
             sides[name] = np.where(was_lost[:, None], 0, scores).astype(other.values.dtype)
-    return Matrix(rows, scores, sides, np.zeros(scores.shape, bool), np.empty(0, int))
+    return Matrix(rows, scores, sides, np.zeros(scores.shape, bool))
 
 
 def cut(given: Aligned, usual_width: int | None) -> Iterator[Matrix]:

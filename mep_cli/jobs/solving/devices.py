@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+from jax.extend.backend import clear_backends
 
 from mep_cli.forks import has_jax_started
 from mep_cli.kernels.choice import choose
@@ -46,8 +47,6 @@ class _Platforms:
     def as_they_were(self) -> None:
         """For a Dask worker, whose next job may want an accelerator."""
         if self._before:
-            from jax.extend.backend import clear_backends
-
             jax.config.update("jax_platforms", self._before.pop())
             clear_backends()
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from mep_cli.checks.extremes import Marked
-from mep_cli.formats.blocks import Axis, Block, offsets_of
+from mep_cli.formats.blocks import Axis, Block
 from mep_cli.formats.interface import Layout
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunk
-from mep_cli.jobs.inputs.matrices import Matrix
+from mep_cli.jobs.inputs.matrices import Matrix, places_in
 from mep_cli.jobs.solving.invalid import invalid_row
 from mep_cli.jobs.solving.operation import Operation
 from mep_cli.kernels.signature import Kernel, Rows, Solution
@@ -105,7 +105,7 @@ def _gather_entries(chunk: Chunk, parts: list[np.ndarray]) -> Block:
         return replace(chunk.block, values=parts[0].reshape(-1))
     values = np.empty_like(chunk.block.values)
     for matrix, part in zip(chunk.matrices, parts, strict=True):
-        values[matrix.places] = part[matrix.real]
+        values[places_in(chunk.block, matrix.rows)] = part[matrix.real]
     return replace(chunk.block, values=values)
 
 
@@ -122,7 +122,6 @@ def _gather_ids(chunk: Chunk, invalid: list[np.ndarray]) -> Block:
         if matrix.real is None:
             values = ids.reshape(-1)
             continue
-        starts = offsets_of(chunk.ids.axes[-1].lengths)[matrix.rows, None]
         values = values.copy()
-        values[(starts + np.arange(ids.shape[1]))[matrix.real]] = ids[matrix.real]
+        values[places_in(chunk.ids, matrix.rows)] = ids[matrix.real]
     return replace(chunk.ids, values=values, batch=chunk.block.batch)

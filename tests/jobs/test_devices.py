@@ -1,0 +1,50 @@
+"""Choosing a device, with stand-ins for the accelerators that a test machine lacks."""
+
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from support.processes import environment
+
+
+def test_an_error_carries_the_cause(sample, refused, monkeypatch):
+    def broken(backend):
+        raise RuntimeError("the driver is too old")
+
+    monkeypatch.setattr(jax, "local_devices", broken)
+    refused("project s.npy --top 1 --margin 1", "the driver is too old", "--device cpu")
+
+
+def test_float64_does_not_go_to_a_tpu(sample, mep, refused, monkeypatch):
+    cpus, tpus = jax.devices("cpu"), [SimpleNamespace(platform="tpu")]
+    monkeypatch.setattr(jax, "local_devices", lambda backend: cpus if backend == "cpu" else tpus)
+    job = "project s.npy --labels y.npy --margin 0.3"
+    refused(f"{job} --device tpu", "--dtype float32")
+    summary = mep(f"{job} --json").json
+    assert summary["device"] == "cpu" and "TPU" in summary["notes"][0]
+    assert np.load("s.mep.npy").tolist() == sample.targets.tolist()
+
+
+SCRIPT = """
+from jax.extend.backend import register_backend_factory
+from mep_cli.cli.main import run
+
+def start():
+    print("started")
+    raise RuntimeError("out of order")
+
+register_backend_factory("accelerator", start, priority=500, fail_quietly=False)
+for device in ("cpu", "auto", "cpu"):
+    print(run(f"project s.npy --top 1 --margin 1 -q --device {device}".split()))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("platforms", ["", "accelerator"])
+def test_the_cpu_neither_starts_an_accelerator_nor_is_stopped_by_one(platforms, sample):
+    options = {"env": environment(JAX_PLATFORMS=platforms), "capture_output": True, "text": True}
+    done = subprocess.run([sys.executable, "-c", SCRIPT], **options)
+    assert done.stdout.split() == ["0", "started", "2", "0"] and "out of order" in done.stderr
