@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.cases import digits_like, expected, on_cpu
+from support.libraries import Jax, Torch
 from support.processes import piped_in, standing_in
 
 _ROOT = Path(__file__).resolve().parent.parent
@@ -57,6 +58,20 @@ def kernel(request):
     """Each kernel's name. The native one runs on the CPU, whatever --device says."""
     with on_cpu() if request.param == "native" else nullcontext():
         yield request.param
+
+
+@pytest.fixture(scope="session")
+def torch_device(pytestconfig):
+    pytest.importorskip("torch", reason="PyTorch is an optional extra")
+    name = pytestconfig.getoption("--device")
+    if name.startswith("tpu"):
+        pytest.skip("PyTorch has no TPU device of its own")
+    return name.replace("gpu", "cuda")
+
+
+@pytest.fixture(scope="session", params=["jax", "torch"])
+def library(request):
+    return Jax() if request.param == "jax" else Torch(request.getfixturevalue("torch_device"))
 
 
 @dataclass

@@ -16,23 +16,26 @@ from mep_cli.core.projection import loss
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.rows import Norm
 
-# From scores and labels, a call that gives the sum of the losses and its gradient.
+# From scores and labels, a call that gives the mean loss and its gradient.
 Maker = Callable[[Setup, np.ndarray, np.ndarray, Norm | None], Callable[[], tuple[Any, Any]]]
 
 _RIVAL = "cross-entropy"
+SHAPES = [(4096, 10), (4096, 100), (4096, 1000), (128, 50257)]  # Rows and classes.
+# A new model's scores are nearly equal, so that many more of them move.
+_DEVIATIONS = {"normal": 1.0, "nearly equal": 0.02}
 
 
 def _in_jax(
     setup: Setup, scores: np.ndarray, labels: np.ndarray, norm: Norm | None
 ) -> Callable[[], tuple[Any, Any]]:
-    def total(x: jax.Array, y: jax.Array) -> jax.Array:
+    def mean(x: jax.Array, y: jax.Array) -> jax.Array:
         if norm:
-            return loss(x, labels=y, margin=MARGIN, norm=norm, kernel=setup.placement.kernel).sum()
+            return loss(x, labels=y, margin=MARGIN, norm=norm, kernel=setup.placement.kernel).mean()
         return (
             jax.nn.logsumexp(x, axis=1) - jnp.take_along_axis(x, y[:, None], axis=1)[:, 0]
-        ).sum()
+        ).mean()
 
-    step = jax.jit(jax.value_and_grad(total))
+    step = jax.jit(jax.value_and_grad(mean))
     placed = jax.device_put((scores, labels), setup.placement.device, may_alias=False)
     return lambda: jax.block_until_ready(step(*placed))
 
@@ -49,9 +52,9 @@ def _in_torch(
     )
     y = torch.tensor(labels).long()
     criterion = (
-        MEPLoss(MARGIN, norm=norm, reduction="sum")
+        MEPLoss(MARGIN, norm=norm, kernel=setup.placement.kernel)
         if norm
-        else torch.nn.CrossEntropyLoss(reduction="sum")
+        else torch.nn.CrossEntropyLoss()
     )
 
     def step() -> tuple[Any, Any]:
@@ -61,21 +64,21 @@ def _in_torch(
     return step
 
 
-def _race(setup: Setup, shape: Shape, framework: str, make: Maker) -> list[Result]:
+def _race(setup: Setup, shape: Shape, kind: str, framework: str, make: Maker) -> list[Result]:
     section = (
         f"Loss and gradient, {shape.rows:,} x {shape.classes:,} {shape.dtype} logits, label ids"
     )
+    work = f"{framework}, {kind}"
     if make is _in_torch and (not find_spec("torch") or setup.placement.device.platform != "cpu"):
-        return [
-            Result(section, framework, "", None, note="timed on a CPU only, with the torch extra")
-        ]
-    scores, mask = normal(shape.rows, shape.classes).astype(shape.dtype), random_mask(shape)
+        return [Result(section, work, "", None, note="timed on a CPU only, with the torch extra")]
+    scores = (_DEVIATIONS[kind] * normal(shape.rows, shape.classes)).astype(shape.dtype)
+    mask = random_mask(shape)
     labels = labels_of(mask)[:, 0]
     with jax.enable_x64(shape.dtype == np.float64):
         calls = {f"MEP {norm.upper()}": make(setup, scores, labels, norm) for norm in setup.norms}
         for norm, call in zip(setup.norms, calls.values(), strict=True):
             distance = np.abs(reference(scores, mask, norm) - scores.astype(np.float64))
-            expected = (distance**2 / 2 if norm == "l2" else distance).sum()
+            expected = (distance**2 / 2 if norm == "l2" else distance).sum() / shape.rows
             if not np.isclose(float(call()[0]), expected, rtol=1e-4):
                 raise MepError(
                     f"the {framework} loss is wrong, so its time means nothing. Please report this."
@@ -84,7 +87,7 @@ def _race(setup: Setup, shape: Shape, framework: str, make: Maker) -> list[Resul
     return [
         Result(
             section,
-            framework,
+            work,
             name,
             taken,
             entries=scores.size,
@@ -94,8 +97,12 @@ def _race(setup: Setup, shape: Shape, framework: str, make: Maker) -> list[Resul
     ]
 
 
-def parts(setup: Setup, shape: Shape) -> list[Part]:
+def parts(setup: Setup, rows: int | None, classes: int | None, dtype: str | None) -> list[Part]:
+    """Of every usual shape, unless a size is given."""
+    sizes = [(rows or 128, classes or 50257)] if rows or classes else SHAPES
     return [
-        partial(_race, setup, shape, "JAX", _in_jax),
-        partial(_race, setup, shape, "PyTorch", _in_torch),
+        partial(_race, setup, Shape.of(*size, 1, dtype), kind, framework, make)
+        for size in sizes
+        for framework, make in (("JAX", _in_jax), ("PyTorch", _in_torch))
+        for kind in _DEVIATIONS
     ]

@@ -104,7 +104,7 @@ def bench(
     if scores:
         parts += projections.own_scores(setup, scores, mask, labels)
     if suite or loss:
-        parts += training.parts(setup, Shape.of(rows or 128, classes or 50257, 1, dtype))
+        parts += training.parts(setup, rows, classes, dtype)
     elif is_single:
         parts += projections.against_rivals(
             setup, Shape.of(rows, classes or 1000, positives or 1, dtype)

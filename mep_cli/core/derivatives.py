@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mep_cli.kernels import keys
+from mep_cli.kernels.arrays import row_sums
 from mep_cli.kernels.masks import masks_of
 from mep_cli.kernels.signature import Kernel, Request, Rows, Solution
 from mep_cli.rules.rows import Status
@@ -43,9 +44,8 @@ def _l1_moves(rows: Rows, level: jax.Array, share: jax.Array, moved: jax.Array) 
     def bound(key: jax.Array, otherwise: float) -> jax.Array:
         return jnp.where(moved, keys.to_float(key), otherwise)
 
-    # x + margin, rounded up, is the level for x in (tied_above, ceiling].
-    floor, ceiling = bound(key, -np.inf), bound(-keys.add_up(-key, margin), np.inf)
-    tied_above = bound(-keys.add_up(keys.next_up(-key), margin), np.inf)
+    floor = bound(key, -np.inf)
+    tied_above, ceiling = (bound(cutoff, np.inf) for cutoff in keys.l1_cutoffs(key, margin))
     outside = moved & positive & (x <= floor)
     lifted, dropped = outside & (x < floor), negative & (x > ceiling)
     tied = (outside & ~lifted) | (negative & (x > tied_above) & ~dropped)
@@ -59,10 +59,6 @@ def _origin(level: jax.Array, lowest: jax.Array, moved: jax.Array) -> jax.Array:
     fixed, lowest = jax.lax.stop_gradient((level, lowest))
     origin = keys.to_float(keys.origin_of(keys.to_key(fixed), keys.to_key(lowest)))
     return jnp.where(moved, origin, 0) + (level - fixed)
-
-
-def _sum(values: jax.Array) -> jax.Array:
-    return values.sum(axis=-1, keepdims=True)
 
 
 def spoiled(rows: Rows, changes: Rows, status: jax.Array) -> Rows:
@@ -99,13 +95,15 @@ def _solve_jvp(
         changes = spoiled(rows, changes, solution.status)
     dx, dm = changes.scores.astype(rows.margin.dtype), changes.margin
     count, negatives = (
-        _sum(m.astype(dx.dtype)) for m in (moves.setters, moves.setters & moves.negative)
+        row_sums(m.astype(dx.dtype)) for m in (moves.setters, moves.setters & moves.negative)
     )
-    d_floor = (_sum(jnp.where(moves.setters, dx, 0)) + negatives * dm) / jnp.maximum(count, 1)
+    d_floor = (row_sums(jnp.where(moves.setters, dx, 0)) + negatives * dm) / jnp.maximum(count, 1)
     d_ceiling = jnp.where(moved, d_floor - dm, 0)
 
     dz = jnp.where(moves.lifted, d_floor, jnp.where(moves.dropped, d_ceiling, dx))
-    d_loss = _sum(moves.gradient * dx) + _sum(jnp.where(moves.negative, moves.gradient, 0)) * dm
+    d_loss = (
+        row_sums(moves.gradient * dx) + row_sums(jnp.where(moves.negative, moves.gradient, 0)) * dm
+    )
     change = Solution(
         status=jnp.zeros_like(solution.status, dtype=jax.dtypes.float0),
         targets=dz.astype(rows.scores.dtype),

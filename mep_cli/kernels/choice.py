@@ -11,8 +11,8 @@ from mep_cli.kernels.masks import masks_of
 from mep_cli.kernels.native import loader, xla_call
 from mep_cli.kernels.portable.solve import solve as solve_anywhere
 from mep_cli.kernels.sharding import over_auto_axes, over_mapped_axes
-from mep_cli.kernels.signature import KernelName, Request, Rows, Solution
-from mep_cli.rules.rows import Status, check_choice
+from mep_cli.kernels.signature import KernelName, Request, Rows, Solution, check_kernel
+from mep_cli.rules.rows import Status
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _without_entries(rows: Rows, request: Request) -> Solution:
 
 
 def choose(name: KernelName) -> Choice:
-    check_choice("kernel", name, ("auto", "native", "portable"))
+    check_kernel(name)
     if name == "portable" or (name == "auto" and loader.why_missing()):
         return Choice("portable")
     return Choice(name, loader.require().vector_path())

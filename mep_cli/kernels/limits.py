@@ -1,6 +1,6 @@
 """Bounds and one-sided moves. They only change the level, so they work over any kernel.
 
-It takes JAX and NumPy arrays alike. All values here are keys (see keys.py).
+It takes the arrays of NumPy, JAX and PyTorch alike. All values here are keys (see keys.py).
 """
 
 from collections.abc import Callable
@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mep_cli.kernels import keys
+from mep_cli.kernels.arrays import bitcast, dtype_of, library_of
+from mep_cli.kernels.results import spoiled_bits, status_of
 from mep_cli.kernels.signature import AnyArray, Kernel, Request, Rows, Solution
 from mep_cli.rules.movement import Movement
 from mep_cli.rules.rows import Status
@@ -25,17 +27,17 @@ class Level(NamedTuple):
 
 
 def bound_keys(rows: Rows, movement: Movement) -> tuple[AnyArray, AnyArray]:
-    xp, precision = keys.library_of(rows.scores), rows.margin.dtype
+    xp = library_of(rows.scores)
     low, high = (
-        keys.to_key(xp.full(rows.margin.shape, bound, precision))
-        for bound in movement.bounds_in(rows.scores.dtype)
+        keys.to_key(xp.full_like(rows.margin, bound))
+        for bound in movement.bounds_in(dtype_of(rows.scores))
     )
     return low, high
 
 
 def limited_level(rows: Rows, free: Solution, movement: Movement) -> Level:
     """`free` has the levels of the rows without limits."""
-    xp = keys.library_of(rows.scores)
+    xp = library_of(rows.scores)
     low, high = bound_keys(rows, movement)
     least_allowed = keys.add_up(low, rows.margin)
     # At the one level no positive moves, and at the other no negative.
@@ -63,7 +65,7 @@ def solve_within_limits(
     """`masks_of` gives the masks of the positives and the negatives. There are no losses here."""
     if request.movement.is_free:
         return kernel(rows, request)
-    xp, dtype = keys.library_of(rows.scores), rows.scores.dtype
+    xp, dtype = library_of(rows.scores), dtype_of(rows.scores)
     free = kernel(rows, Request(request.norm, levels=True))
     level = limited_level(rows, free, request.movement)
     low, high = bound_keys(rows, request.movement)
@@ -88,15 +90,12 @@ def solve_within_limits(
     if request.movement.has_bounds:
         moved = changes.any(axis=-1, keepdims=True)
 
-    status = xp.where(moved, np.uint8(Status.MOVED), np.uint8(Status.MEETS))
-    status = xp.where(skipped, np.uint8(Status.SKIPPED), status)
-    solution = Solution(xp.where(invalid, np.uint8(Status.INVALID), status))
+    solution = Solution(status_of(moved, skipped, invalid))
     if request.targets:
-        bits = rows.scores.view(keys.int_dtype(dtype))
+        bits = bitcast(rows.scores, keys.int_dtype(dtype))
         bits = xp.where(changes, keys.to_stored_bits(clamped, dtype), bits)
-        nan_bits = np.array(np.nan, dtype).view(bits.dtype)
-        bits = xp.where(invalid & (positive | negative), nan_bits, bits)
-        solution = solution._replace(targets=bits.view(dtype))
+        bits = spoiled_bits(bits, invalid & (positive | negative), dtype)
+        solution = solution._replace(targets=bitcast(bits, dtype))
     if request.levels:
 
         def if_moved(key: AnyArray, otherwise: int) -> AnyArray:

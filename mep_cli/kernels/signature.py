@@ -4,11 +4,16 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
 from mep_cli.rules.movement import FREE, Movement
-from mep_cli.rules.rows import Norm
+from mep_cli.rules.rows import Norm, check_choice
 
 KernelName = Literal["auto", "native", "portable"]
 
-# A JAX array or, for the native kernel's C entry point, a NumPy one.
+
+def check_kernel(name: str) -> None:
+    check_choice("kernel", name, ("auto", "native", "portable"))
+
+
+# An array of JAX, NumPy or PyTorch.
 AnyArray = Any
 
 

@@ -66,6 +66,11 @@ def row_or_column(n: int | None, terms: Terms) -> MepError:
     )
 
 
+def _is_one_row(shape: Shape) -> bool:
+    """With no set, since hashing a size would make torch.compile fix it."""
+    return all(size == 1 for size in shape[:-1])
+
+
 def is_one_row_for_all(
     shape: Shape, scores: Shape, terms: Terms, may_be_common: bool = True
 ) -> bool:
@@ -74,7 +79,7 @@ def is_one_row_for_all(
     if may_be_common and len(scores) > 1 and shape:
         if shape == (n,) and shape == scores[:-1]:
             raise row_or_column(n, terms)
-        one_row = len(shape) in (1, 2, len(scores)) and set(shape[:-1]) <= {1}
+        one_row = len(shape) in (1, 2, len(scores)) and _is_one_row(shape)
         if one_row and shape != scores and n in (None, shape[-1]):
             return True
     if shapes_agree(shape, scores):
@@ -99,7 +104,7 @@ def is_one_value_a_row(shape: Shape, scores: Shape, may_be_common: bool = True) 
     leading, n = scores[:-1], scores[-1]
     if len(shape) == len(scores):
         return shape[-1] == 1 and n != 1 and shapes_agree(shape[:-1], leading)
-    could_be_common = may_be_common and bool(shape) and set(shape[:-1]) <= {1} and shape[-1] == n
+    could_be_common = may_be_common and bool(shape) and _is_one_row(shape) and shape[-1] == n
     return shapes_agree(shape, leading) and not could_be_common
 
 

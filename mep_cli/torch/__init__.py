@@ -1,5 +1,6 @@
-"""The MEP loss for PyTorch, in plain torch operations. It does not import JAX."""
+"""The projection and its loss for PyTorch. It does not import JAX."""
 
 from mep_cli.torch.losses import MEPLoss, loss
+from mep_cli.torch.projection import gap, levels, project
 
-__all__ = ["MEPLoss", "loss"]
+__all__ = ["MEPLoss", "gap", "levels", "loss", "project"]

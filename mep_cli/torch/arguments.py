@@ -1,97 +1,172 @@
-"""Checks the arguments of the PyTorch loss, and lays them out as matrices."""
+"""Checks the arguments of the PyTorch functions, and lays them out as a kernel's `Rows`.
 
-from dataclasses import dataclass
+Shapes are checked always. Values are checked if they are at hand. A wrong one that is traced or on
+an accelerator makes its row invalid instead, since an error would need it to be read back.
+"""
+
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mep_cli.kernels.arrays import dtype_of
+from mep_cli.kernels.signature import Rows
 from mep_cli.rules import marks
 from mep_cli.rules.dtypes import FLOAT32, FLOAT64
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.limits import check_classes
 from mep_cli.rules.margins import check_margin_shape, enforced_margin
 from mep_cli.rules.marks import Terms
+from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.rows import check_count
 from mep_cli.rules.top import top_mask
+from mep_cli.torch.modes import is_at_hand
+from mep_cli.torch.rows import precision_of
+
+_TERMS = {name: Terms(name) for name in ("mask", "labels", "where")}
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
-@dataclass(frozen=True)
-class Rows:
-    leading: tuple[int, ...]
-    scores: Tensor  # (rows, n)
-    positives: Tensor  # (rows, at least 1): distinct columns that take part, or -1.
-    where: Tensor | None  # (rows, n)
-    margin: Tensor  # (rows, 1), in the dtype of the loss.
+def class_dim(dim: int | None, axis: int | None) -> int:
+    if dim is not None and axis is not None:
+        raise MepError("dim and axis are one argument; give only one")
+    return dim if dim is not None else axis if axis is not None else -1
 
 
 def _numpy(tensor: Tensor) -> np.ndarray:
-    tensor = tensor.detach().cpu()
+    tensor = tensor.detach()
     return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
 
 
-def _mask(name: str, value: Any, scores: Tensor, dim: int) -> Tensor:
-    mask, terms = torch.as_tensor(value, device=scores.device), Terms(name)
-    if mask.dtype != torch.bool and ((mask != 0) & (mask != 1)).any():
-        marks.as_mask(_numpy(mask), terms, marks.place_in(mask.shape))
+def _shape(tensor: Tensor) -> tuple[int, ...]:
+    """torch.jit.trace gives sizes as tensors."""
+    return tuple(map(int, tensor.shape)) if torch.jit.is_tracing() else tuple(tensor.shape)
+
+
+def _tensor(value: Any) -> Tensor:
+    """What is not one yet stays on the CPU for now, where it can be checked."""
+    if isinstance(value, Tensor):
+        return value
+    try:
+        return torch.as_tensor(value, device="cpu")
+    except (ValueError, TypeError) as error:
+        raise MepError(
+            f"not an array of numbers ({error}). Pad labels with -1, or use where=."
+        ) from None
+
+
+def _mask(name: str, value: Any, scores: Tensor, dim: int) -> tuple[Tensor, Tensor | None]:
+    """The booleans, and the rows in which a value that was not checked is not 0 or 1."""
+    mask, terms, shape = _tensor(value), _TERMS[name], _shape(scores)
+    if mask.dtype != torch.bool and is_at_hand(mask):
+        if ((mask != 0) & (mask != 1)).any():
+            marks.as_mask(_numpy(mask), terms, marks.place_in(mask.shape))
+        mask = mask.bool()
+    mask = mask.to(scores.device)
     if mask.ndim == scores.ndim:
         mask = mask.movedim(dim, -1)
-    if name == "where" and marks.is_one_value_a_row(tuple(mask.shape), tuple(scores.shape)):
-        mask = mask.reshape(*scores.shape[:-1], 1)
-    elif marks.is_one_row_for_all(tuple(mask.shape), tuple(scores.shape), terms):
-        mask = mask.reshape(-1)
-    return mask.bool().expand(scores.shape).reshape(scores.shape[:-1].numel(), scores.shape[-1])
-
-
-def _columns_of(mask: Tensor) -> Tensor:
-    rows, columns = mask.nonzero(as_tuple=True)
-    places = torch.arange(len(rows), device=mask.device) - torch.searchsorted(
-        rows.contiguous(), rows.contiguous()
-    )
-    ids = columns.new_full((len(mask), int(places.max()) + 1 if len(rows) else 1), -1)
-    ids[rows, places] = columns
-    return ids
+    if name == "where" and marks.is_one_value_a_row(_shape(mask), shape):
+        mask = (mask if mask.ndim == scores.ndim else mask[..., None]).expand_as(scores)
+    elif marks.is_one_row_for_all(_shape(mask), shape, terms):
+        mask = mask.reshape((1,) * (scores.ndim - 1) + (-1,))
+    if mask.dtype == torch.bool:
+        return mask, None
+    return mask == 1, ((mask != 0) & (mask != 1)).any(dim=-1, keepdim=True)
 
 
 def _own_top(scores: Tensor, where: Tensor | None, k: int) -> Tensor:
-    ranks = scores if scores.dtype == torch.float64 else scores.float()
+    ranks = scores.detach().to(precision_of(scores))
     ranks = ranks.masked_fill(ranks.abs() < torch.finfo(ranks.dtype).tiny, 0)
     ranks = ranks.masked_fill(ranks.isnan(), torch.inf)
     if where is not None:
         ranks = ranks.masked_fill(~where, -torch.inf)
-    k = min(k, ranks.shape[1])
-    return top_mask(ranks, True if where is None else where, ranks.topk(k).values[:, -1:], k)
+    k = min(k, _shape(scores)[-1])
+    live = torch.ones_like(ranks, dtype=torch.bool) if where is None else where
+    return top_mask(ranks, live, ranks.topk(k).values[..., -1:], k)
 
 
-def _labels(value: Any, scores: Tensor, ignore_index: int) -> Tensor:
-    labels, terms, n = (
-        torch.as_tensor(value, device=scores.device),
-        Terms("labels"),
-        scores.shape[-1],
-    )
-    several = marks.has_label_axis(tuple(labels.shape), tuple(scores.shape), terms)
-    is_integer = labels.dtype != torch.bool and not labels.is_floating_point()
-    if labels.dtype != torch.bool:
-        labels = labels.long() if is_integer else labels
+def _has_label_axis(labels: tuple[int, ...], scores: tuple[int, ...], dim: int) -> bool:
+    if dim == -1 and len(scores) > 2 and scores[:-1] != labels == (scores[0], *scores[2:]):
+        raise MepError(
+            f"labels: shape {labels} does not fit scores of shape {scores}, whose classes are "
+            "taken to be last. For CrossEntropyLoss's layout, (batch, classes, ...), pass dim=1."
+        )
+    return marks.has_label_axis(labels, scores, _TERMS["labels"])
+
+
+def _labels(value: Any, scores: Tensor, dim: int, ignore_index: int) -> Tensor:
+    """int32, with -1 for no label and the number of classes for a wrong one."""
+    labels, shape = _tensor(value), _shape(scores)
+    has_several, n = _has_label_axis(_shape(labels), shape, dim), scores.shape[-1]
+    if labels.dtype == torch.bool:
+        raise MepError("labels: booleans are not class ids. Give a mask to mask=.")
+    is_float = labels.is_floating_point()
+    labels = labels.to(precision_of(labels)) if is_float else labels.long()
+    if ignore_index >= 0:
         labels = labels.masked_fill(labels == ignore_index, -1)
-    if not is_integer or (labels >= n).any():
-        ids = marks.as_labels(_numpy(labels), n, terms, marks.place_in(labels.shape))
-        labels = torch.as_tensor(ids, device=scores.device).long()
-    labels = labels.reshape(scores.shape[:-1].numel(), labels.shape[-1] if several else 1)
-    if labels.shape[1] == 1:
-        return labels.clamp(min=-1)
-    labels = torch.nn.functional.pad(labels.clamp(min=-1).sort(dim=1).values, (1, 0), value=-1)
-    return labels.masked_fill(labels == labels.roll(1, dims=1), -1)
+    if is_at_hand(labels):
+        ids = marks.as_labels(_numpy(labels), n, _TERMS["labels"], marks.place_in(labels.shape))
+        labels = torch.from_numpy(np.asarray(ids))
+    else:
+        if is_float:
+            labels = torch.where(labels.isfinite() & (labels == labels.floor()), labels, 2.0**30)
+        labels = labels.clamp(-1, 2**30).int()
+    labels = labels.to(scores.device)
+    if not has_several:
+        return labels[..., None]
+    return labels if _shape(labels)[-1] else torch.nn.functional.pad(labels, (0, 1), value=-1)
 
 
-def _margin(value: Any, scores: Tensor) -> Tensor:
-    precision = FLOAT64 if scores.dtype == torch.float64 else FLOAT32
-    asked = _numpy(value) if isinstance(value, Tensor) else np.asarray(value)
-    check_margin_shape(asked.shape, tuple(scores.shape))
-    margin = torch.as_tensor(enforced_margin(asked, precision), device=scores.device)
-    if isinstance(value, Tensor) and value.is_floating_point():
-        margin = margin + (value - value.detach()).to(margin)
-    return margin.expand(scores.shape[:-1]).reshape(-1, 1)
+@lru_cache(256)
+def _enforced_number(margin: float, is_double: bool) -> float:
+    return float(enforced_margin(margin, FLOAT64 if is_double else FLOAT32))
+
+
+def _rounded_up(asked: Tensor, precision: torch.dtype) -> Tensor:
+    """`enforced_margin` for a tensor, with its derivative. One that is not valid becomes NaN."""
+    if asked.dtype == torch.bool or asked.is_complex():
+        raise MepError(f"the margin must be a real number, not {asked.dtype}")
+    nearest, received, limits = asked.to(precision), asked.detach(), torch.finfo(precision)
+    value = nearest.detach().abs()
+    above = value.nextafter(torch.full_like(value, torch.inf))
+    value = torch.where(value.to(asked.dtype) < received, above, value)
+    is_valid = (received == 0) | ((nearest >= limits.tiny) & (value <= limits.max))
+    return torch.where(is_valid, value + (nearest - nearest.detach()), torch.nan)
+
+
+def _margin(value: Any, scores: Tensor, movement: Movement) -> Tensor:
+    precision, for_all = precision_of(scores), (1,) * scores.ndim
+    is_double, is_number = precision == torch.float64, type(value) in (int, float)
+    if is_number and not torch.compiler.is_compiling() and not movement.has_bounds:
+        number = _enforced_number(value, is_double)
+        return torch.full(for_all, number, dtype=precision, device=scores.device)
+
+    if isinstance(value, Tensor):
+        asked, known = value, _numpy(value) if is_at_hand(value) else None
+    elif torch.compiler.is_compiling():
+        asked, known = torch.tensor(value, dtype=torch.float64, device="cpu"), None
+    else:
+        known = np.asarray(value)
+    if known is not None:
+        enforced = enforced_margin(known, FLOAT64 if is_double else FLOAT32)
+        movement.check_room(enforced, dtype_of(scores))
+        asked = value if isinstance(value, Tensor) else torch.from_numpy(enforced)
+    check_margin_shape(_shape(asked), _shape(scores))
+    margin = _rounded_up(asked, precision).to(scores.device)
+    return margin[..., None] if margin.ndim else margin.reshape(for_all)
+
+
+def _scores(scores: Any, dim: int) -> Tensor:
+    if not isinstance(scores, Tensor) or scores.dtype == torch.bool or scores.is_complex():
+        raise MepError("scores: give a tensor of real numbers")
+    if not -scores.ndim <= dim < scores.ndim or not _shape(scores)[dim]:
+        raise MepError(f"dim={dim} has no classes in scores of shape {_shape(scores)}")
+    check_classes(_shape(scores)[dim], "scores")
+    if scores.dtype not in _FLOATS:
+        scores = scores.float() if scores.element_size() <= 2 else scores.double()
+    return scores if dim == -1 else scores.movedim(dim, -1)
 
 
 def as_rows(
@@ -103,24 +178,23 @@ def as_rows(
     labels: Any,
     top: int | None,
     where: Any,
-    ignore_index: int,
+    ignore_index: int = -1,
+    movement: Movement | None = None,
 ) -> Rows:
+    """The arguments with `dim` last."""
     marks.check_one_of(mask=mask, labels=labels, top=top)
-    if not isinstance(scores, Tensor) or scores.dtype == torch.bool or scores.is_complex():
-        raise MepError("scores: give a tensor of real numbers")
-    if not -scores.ndim <= dim < scores.ndim or not scores.shape[dim]:
-        raise MepError(f"dim={dim} has no classes in scores of shape {tuple(scores.shape)}")
-    if not scores.is_floating_point():
-        scores = scores.float() if scores.element_size() <= 2 else scores.double()
-    scores = scores.movedim(dim, -1)
-    live = None if where is None else _mask("where", where, scores, dim)
-    matrix = scores.reshape(scores.shape[:-1].numel(), scores.shape[-1])
+    scores = _scores(scores, dim)
+    margin = _margin(margin, scores, movement or FREE)
+    wrong_mask = wrong_where = None
+    if where is not None:
+        where, wrong_where = _mask("where", where, scores, dim)
     if top is not None:
-        positives = _columns_of(_own_top(matrix.detach(), live, check_count(top, "top", least=1)))
+        marked = _own_top(scores, where, check_count(top, "top", least=1))
     elif mask is None:
-        positives = _labels(labels, scores, ignore_index)
+        marked = _labels(labels, scores, dim, ignore_index)
     else:
-        positives = _columns_of(_mask("mask", mask, scores, dim))
-    if live is not None:
-        positives = positives.masked_fill(~live.gather(1, positives.clamp(min=0)), -1)
-    return Rows(tuple(scores.shape[:-1]), matrix, positives, live, _margin(margin, scores))
+        marked, wrong_mask = _mask("mask", mask, scores, dim)
+    for wrong in (wrong_mask, wrong_where):
+        if wrong is not None:
+            margin = torch.where(wrong, torch.nan, margin)
+    return Rows(scores, marked, where, margin)

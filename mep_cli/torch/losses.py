@@ -1,47 +1,52 @@
 """The loss, as a function and as a module."""
 
+import warnings
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from mep_cli.kernels.signature import KernelName, Rows, check_kernel
 from mep_cli.rules.errors import MepError
-from mep_cli.rules.rows import Norm, check_choice, check_norm
-from mep_cli.torch.arguments import Rows, as_rows
-from mep_cli.torch.solver import solve
+from mep_cli.rules.rows import Norm, check_choice, check_count, check_norm
+from mep_cli.torch import derivatives
+from mep_cli.torch.arguments import as_rows, class_dim
+from mep_cli.torch.rows import distinct_labels, masks_of
 
 Reduction = Literal["mean", "sum", "none"]
 
 
-def _count(mask: Tensor, dtype: torch.dtype) -> Tensor:
-    return mask.sum(dim=1, keepdim=True).to(dtype)
+def _check_options(norm: Norm, reduction: Reduction, kernel: KernelName) -> None:
+    check_norm(norm)
+    check_choice("reduction", reduction, ("mean", "sum", "none"))
+    check_kernel(kernel)
 
 
-def _row_losses(rows: Rows, norm: Norm) -> Tensor:
-    """Once it is known which entries move, the loss is a formula that autograd can take."""
-    found = solve(rows, norm)
-    wide = found.u.dtype
-    lifted = found.positive & (found.u < found.level)
-    dropped = found.negative & (found.u > found.level)
-    tied = found.u == found.level
-    u = rows.scores.gather(1, found.columns).to(wide) - found.origin + rows.margin * found.negative
-    u_of_all = u
-    if norm == "l2":
-        moved = lifted | dropped
-        u = u.masked_fill(~moved, 0)
-        level = u.sum(dim=1, keepdim=True) / _count(moved, wide).clamp(min=1)
-        losses = (u - level).masked_fill(~moved, 0).square().sum(dim=1) / 2
-    else:
-        # indicator(top k of u) - mask, where entries tied at the level share the places left.
-        lifted |= tied & found.positive
-        share = (_count(lifted, wide) - _count(dropped, wide)) / _count(tied, wide).clamp(min=1)
-        gradient = dropped.to(wide) + tied * share - lifted.to(wide)
-        losses = (gradient * (u - found.level).masked_fill(gradient == 0, 0)).sum(dim=1)
-    # An invalid row's gradient is NaN too, since loss scaling looks at gradients alone.
-    spoiled = u_of_all.masked_fill(~found.invalid, 0).sum(dim=1) * torch.where(
-        found.invalid[:, 0], torch.nan, 0
-    )
-    return (losses + spoiled).to(rows.margin.dtype)
+def _positives(rows: Rows) -> tuple[Tensor, Tensor | None]:
+    """Flags of the positives that take part and, unless the flags are by column, their columns."""
+    if rows.marks.dtype == torch.bool:
+        return masks_of(rows)[0], None
+    columns, counts = distinct_labels(rows)
+    return counts, columns
+
+
+def _has_positive(rows: Rows) -> Tensor:
+    if rows.marks.dtype != torch.bool and rows.where is None:
+        return (rows.marks >= 0).any(dim=-1)
+    return _positives(rows)[0].any(dim=-1)
+
+
+def _row_weights(rows: Rows, weight: Any) -> Tensor:
+    """The mean weight of each row's positives; 0 if it has none."""
+    weight = torch.as_tensor(weight, device=rows.scores.device).to(rows.margin.dtype)
+    if weight.shape != rows.scores.shape[-1:]:
+        raise MepError(
+            f"weight: shape {tuple(weight.shape)} is not one for each of the "
+            f'{rows.scores.shape[-1]} classes. To weigh rows, use reduction="none".'
+        )
+    flags, columns = _positives(rows)
+    weights = torch.where(flags, weight if columns is None else weight[columns], 0)
+    return weights.sum(dim=-1) / flags.sum(dim=-1).clamp(min=1)
 
 
 def loss(
@@ -57,6 +62,8 @@ def loss(
     axis: int | None = None,
     reduction: Reduction = "mean",
     ignore_index: int = -100,
+    weight: Any = None,
+    kernel: KernelName = "auto",
 ) -> Tensor:
     """The distance from each row to its projection `z`: |x - z|^2 / 2 in L2, and |x - z| in L1.
 
@@ -68,43 +75,46 @@ def loss(
         reduction: "none" gives a loss for each row. "mean" divides their sum by the number of rows
             that have a positive, and is 0 if none has.
         ignore_index: A label that means no label, as every negative one does.
+        weight: One for each class. A row's loss is multiplied by the mean weight of its positives,
+            and "mean" then divides by the sum of those, as in `CrossEntropyLoss`.
 
     Example:
         >>> loss(torch.tensor([[2.0, 3.0, 0.0]]), labels=[0], margin=1.0)
         tensor(1.)
     """
-    check_norm(norm)
-    check_choice("reduction", reduction, ("mean", "sum", "none"))
-    if dim is not None and axis is not None:
-        raise MepError("dim and axis are one argument; give only one")
-    dim = next((given for given in (dim, axis) if given is not None), -1)
-    rows = as_rows(
-        scores,
-        margin,
-        dim,
-        mask=mask,
-        labels=labels,
-        top=top,
-        where=where,
-        ignore_index=ignore_index,
-    )
-    losses = _row_losses(rows, norm)
-    if reduction == "none":
-        return losses.reshape(rows.leading)
-    if reduction == "sum":
-        return losses.sum()
-    return losses.sum() / (rows.positives >= 0).any(dim=1).sum().clamp(min=1)
+    _check_options(norm, reduction, kernel)
+    marks = {"mask": mask, "labels": labels, "top": top, "where": where}
+    rows = as_rows(scores, margin, class_dim(dim, axis), ignore_index=ignore_index, **marks)
+    if not torch.compiler.is_compiling() and rows.scores.shape[-1] == 1:
+        warnings.warn(
+            "the scores have one class, so no row has a negative and the loss is always 0. For a "
+            "binary head, give two scores a row, as with torch.nn.functional.pad(logits, (1, 0)).",
+            stacklevel=2,
+        )
+    losses = derivatives.losses(rows, norm, kernel)
+    weights = None if weight is None else _row_weights(rows, weight)
+    if weights is not None:
+        losses = losses * weights
+    if reduction != "mean":
+        return losses.sum() if reduction == "sum" else losses
+    if weights is None:
+        return losses.sum() / _has_positive(rows).sum().clamp(min=1)
+    total = weights.sum()
+    return losses.sum() / torch.where(total == 0, 1, total)
 
 
 class MEPLoss(torch.nn.Module):
     """`loss` as a module, to put in the place of `torch.nn.CrossEntropyLoss`.
 
-    A target that is boolean or has the input's shape is a mask; any other holds class ids.
+    A target that is boolean or has the input's shape is a mask; any other holds class ids. With
+    `top`, it is called without a target.
 
     Example:
         >>> MEPLoss(margin=1.0)(torch.tensor([[2.0, 3.0, 0.0]]), torch.tensor([0]))
         tensor(1.)
     """
+
+    weight: Tensor | None
 
     def __init__(
         self,
@@ -114,18 +124,32 @@ class MEPLoss(torch.nn.Module):
         dim: int = -1,
         reduction: Reduction = "mean",
         ignore_index: int = -100,
+        top: int | None = None,
+        weight: Any = None,
+        kernel: KernelName = "auto",
     ) -> None:
         super().__init__()
-        check_norm(norm)
-        check_choice("reduction", reduction, ("mean", "sum", "none"))
+        _check_options(norm, reduction, kernel)
         self.margin = margin
         self.norm: Norm = norm
         self.dim = dim
         self.reduction: Reduction = reduction
         self.ignore_index = ignore_index
+        self.top = None if top is None else check_count(top, "top", least=1)
+        self.kernel: KernelName = kernel
+        self.register_buffer("weight", None if weight is None else torch.as_tensor(weight))
 
-    def forward(self, input: Tensor, target: Tensor, where: Tensor | None = None) -> Tensor:
-        is_mask = target.dtype == torch.bool or target.shape == input.shape
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A module that an earlier release pickled lacks the later options."""
+        super().__setstate__({"top": None, "kernel": "auto", **state})
+        self._buffers.setdefault("weight", None)
+
+    def forward(
+        self, input: Tensor, target: Tensor | None = None, where: Tensor | None = None
+    ) -> Tensor:
+        if (target is None) == (self.top is None):
+            raise MepError("MEPLoss takes either a target or top=, and not both")
+        is_mask = target is not None and (target.dtype == torch.bool or target.shape == input.shape)
         return loss(
             input,
             target if is_mask else None,
@@ -136,7 +160,11 @@ class MEPLoss(torch.nn.Module):
             dim=self.dim,
             reduction=self.reduction,
             ignore_index=self.ignore_index,
+            top=self.top,
+            weight=self.weight,
+            kernel=self.kernel,
         )
 
     def extra_repr(self) -> str:
-        return f"margin={self.margin}, norm={self.norm!r}, reduction={self.reduction!r}"
+        top = "" if self.top is None else f", top={self.top}"
+        return f"margin={self.margin}, norm={self.norm!r}, reduction={self.reduction!r}{top}"

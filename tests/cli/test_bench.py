@@ -5,7 +5,7 @@ import pytest
 from support.cases import digits_like, expected
 
 from mep_cli import MepError
-from mep_cli.bench import options, projections, workloads
+from mep_cli.bench import options, projections, training, workloads
 from mep_cli.bench.checking import check
 
 
@@ -31,6 +31,7 @@ def test_the_suite_own_scores_and_files(mep, sample, monkeypatch):
         monkeypatch.setattr(module, "ENTRIES", 3000)
     monkeypatch.setattr(projections, "WIDE", [(1000, 1)])
     monkeypatch.setattr(projections, "OTHERS", [(10, 1)])
+    monkeypatch.setattr(training, "SHAPES", [(8, 10)])
     command = "bench --suite --files --megabytes 1 --scores s.npy --labels y.npy"
     command += " --norm l1 --kernel native --repeats 1"
     names = {result["name"] for result in mep(f"{command} --json").json["results"]}

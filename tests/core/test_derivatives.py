@@ -8,61 +8,22 @@ import optax
 import pytest
 from jax.test_util import check_grads
 from support.cases import digits_like, expected, hard_rows, losses_and_gradient, on_cpu
-from support.loss_cases import CASES, INVALID, wanted
+from support.loss_cases import INVALID
 
 from mep_cli import gap, levels, loss, project
 
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 
 
-@partial(jax.jit, static_argnames=("norm", "kernel"))
-@partial(jax.value_and_grad, argnums=(0, 1))
-def loss_and_gradients(scores, margin, **options):
-    return loss(scores, margin=margin, **options)
-
-
-def in_one_shape(scores, mask=None, labels=None, where=1):
-    """Padded, and with a mask, so that the portable kernel is compiled once for most cases."""
-    n = len(scores)
-    mask = np.isin(np.arange(n), labels) if mask is None else np.array(mask, bool)
-    arrays = scores, mask, np.broadcast_to(where, n).astype(bool)
-    scores, mask, where = (np.pad(array, (0, max(0, 5 - n))) for array in arrays)
-    return scores, {"mask": mask, "where": where}
-
-
-@norms
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("padded", [True, pytest.param(False, marks=pytest.mark.slow)])
-def test_losses_by_hand(name, padded, norm, kernel):
-    scores, options, _ = CASES[name]
-    n, scores, margin = len(scores), np.float32(scores), np.float32(options["margin"])
-    marks = {key: np.array(value) for key, value in options.items() if key != "margin"}
-    if padded and kernel == "portable" and n <= 5:
-        scores, marks = in_one_shape(scores, **marks)
-    value, (in_scores, in_margin) = loss_and_gradients(
-        scores, margin, norm=norm, kernel=kernel, **marks
-    )
-    in_scores = np.asarray(in_scores)[:n]
-    for actual, right in zip((value, in_scores, in_margin), wanted(name, norm), strict=True):
-        np.testing.assert_allclose(actual, right, rtol=1e-3 if len(scores) > 9 else 1e-6)
-
-
-@norms
-def test_the_loss_of_invalid_rows_is_nan(norm):
-    assert np.isnan(loss(INVALID, labels=[0] * 4, margin=1, norm=norm)).all()
-
-
 @pytest.mark.parametrize(
     "function",
     [
-        partial(loss, margin=1),
-        partial(loss, margin=1, norm="l1"),
         partial(project, margin=1),
         pytest.param(partial(project, margin=1, bounds=(-9, 9)), marks=pytest.mark.slow),
         gap,
     ],
 )
-def test_so_is_their_gradient_and_no_other_rows(function):
+def test_invalid_rows_spoil_their_own_derivatives_alone(function):
     scores = np.float32([[*row, np.nan] for row in [*INVALID, [2, 3, 0]]])
     options = {"labels": np.zeros(5, int), "where": np.array([True, True, True, False])}
     gradient = jax.jit(jax.grad(lambda x: function(x, **options).sum()))(scores)

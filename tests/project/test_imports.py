@@ -13,7 +13,7 @@ ALLOWED = {
     "kernels": set(),
     "checks": set(),
     "formats": {"storage"},
-    "torch": set(),
+    "torch": {"kernels"},
     "core": {"kernels"},
     "jobs": {"storage", "formats", "checks", "kernels"},
     "bench": {"storage", "kernels", "core", "torch", "jobs"},

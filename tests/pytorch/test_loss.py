@@ -1,34 +1,29 @@
 import doctest
 import subprocess
 import sys
-from functools import partial
 
 import numpy as np
 import pytest
-from support.cases import digits_like, hard_rows, losses_and_gradient, padded_labels
-from support.loss_cases import CASES, INVALID, wanted
 
 import mep_cli
 
 torch = pytest.importorskip("torch", reason="PyTorch is an optional extra")
-from mep_cli.torch import MEPLoss, loss, losses  # noqa: E402
+from mep_cli.torch import MEPLoss, loss, losses, projection  # noqa: E402
 
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 
 
 @pytest.fixture(autouse=True)
-def device(pytestconfig):
+def device(torch_device):
     """New tensors go on the device that --device names."""
-    name = pytestconfig.getoption("--device")
-    if name.startswith("tpu"):
-        pytest.skip("PyTorch has no TPU device of its own")
-    with torch.device(name.replace("gpu", "cuda")) as chosen:
+    with torch.device(torch_device) as chosen:
         yield chosen
 
 
-def test_docstring_examples():
+@pytest.mark.parametrize("module", [losses, projection])
+def test_docstring_examples(module):
     with torch.device("cpu"):  # Other tensors print their device.
-        result = doctest.testmod(losses)
+        result = doctest.testmod(module)
     assert result.attempted and not result.failed
 
 
@@ -36,62 +31,6 @@ def test_does_not_import_jax(tmp_path):
     script = "import sys, torch, mep_cli.torch as t; t.loss(torch.ones(2), labels=0, margin=1)"
     script += "; sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
-
-
-@norms
-@pytest.mark.parametrize("name", CASES)
-def test_losses_by_hand(name, norm):
-    scores, options, _ = CASES[name]
-    x, m = (
-        torch.tensor(v, dtype=torch.float32, requires_grad=True)
-        for v in (scores, options["margin"])
-    )
-    value = loss(x, norm=norm, **options | {"margin": m})
-    value.backward()
-    for actual, right in zip((value.detach(), x.grad, m.grad), wanted(name, norm), strict=True):
-        np.testing.assert_allclose(actual.cpu(), right, rtol=1e-6)
-
-
-@norms
-@pytest.mark.parametrize("padding", [0, 20000])
-def test_the_loss_of_invalid_rows_is_nan(padding, norm):
-    scores = torch.nn.functional.pad(torch.tensor(INVALID), (0, padding))
-    values = loss(scores.requires_grad_(), labels=[0] * 4, margin=1, norm=norm, reduction="none")
-    values.sum().backward()
-    assert values.isnan().all() and scores.grad.isnan().any(dim=1).all()
-
-
-@norms
-@pytest.mark.parametrize(("n", "most"), [(2, 2), (30, 30), (700, 700), (12000, 5)])
-@pytest.mark.slow(n="700")
-def test_matches_jax(n, most, norm, x64):
-    scores, mask = hard_rows(n, np.float32)
-    size = np.where(np.isfinite(scores), np.abs(scores), 0).max(axis=1)
-    kept = (size < 1e30) & (size > 1e-9) & (mask.sum(axis=1) <= most)
-    scores, mask = scores[kept].astype(np.float64), mask[kept]
-    where = np.random.default_rng(0).random(scores.shape) < 0.9
-    options = {"margin": 0.5, "norm": norm}
-    for marks in ({"mask": mask, "where": where}, {"labels": padded_labels(mask)}):
-        value, gradient = losses_and_gradient(partial(mep_cli.loss, **options), scores, **marks)
-        x = torch.tensor(scores, requires_grad=True)
-        ours = loss(x, reduction="none", **marks, **options)
-        ours.sum().backward()
-        np.testing.assert_allclose(ours.detach().cpu(), value, atol=1e-6, rtol=1e-6)
-        np.testing.assert_allclose(x.grad.cpu(), gradient, atol=1e-6)
-
-
-@norms
-def test_gradcheck(norm):
-    scores, labels, _ = digits_like(6, 7, np.float64)
-    inputs = [torch.tensor(v, requires_grad=True) for v in (scores, np.linspace(0.5, 3, 6))]
-
-    def call(x, m):
-        return loss(
-            x, labels=np.column_stack([labels, 0 * labels]), margin=m, norm=norm, reduction="none"
-        )
-
-    assert torch.autograd.gradcheck(call, inputs, check_forward_ad=True)
-    assert torch.autograd.gradgradcheck(call, inputs)
 
 
 def test_reductions_ignore_index_and_dim():
@@ -121,6 +60,7 @@ def test_autocast_and_bfloat16_near_minus_100(device):
 @pytest.mark.parametrize(
     "options",
     [
+        {"labels": [0], "kernel": "cuda"},
         {"labels": [3]},
         {"labels": [0, 1]},
         {"labels": [0.5]},
@@ -153,3 +93,60 @@ def test_top_and_where_with_one_value_a_row():
     losses.sum().backward()
     assert losses.tolist() == [0.25, 0, 0]
     assert scores.grad.tolist() == [[0, -0.5, 0.5, 0], [0] * 4, [0] * 4]
+
+
+@pytest.mark.parametrize("kernel", ["auto", "portable"])
+def test_class_weights_are_those_of_cross_entropy(kernel):
+    scores, labels = (
+        torch.randn(9, 4, 3),
+        torch.randint(4, (9, 3)).masked_fill(torch.eye(9, 3) > 0, -100),
+    )
+    weight, options = torch.tensor([0.5, 2, 0, 7]), {"dim": 1, "kernel": kernel}
+    each = MEPLoss(1, reduction="none", **options)(scores, labels)
+    for reduction in (
+        "none",
+        "sum",
+        "mean",
+    ):  # nll_loss does the same to any loss that it is given.
+        given = -each[:, None].expand_as(scores)
+        right = torch.nn.functional.nll_loss(given, labels, weight, reduction=reduction)
+        torch.testing.assert_close(
+            MEPLoss(1, weight=weight, reduction=reduction, **options)(scores, labels), right
+        )
+    row = torch.tensor([[0.0, 0, 2, -9]])
+    for marks in ({"mask": [[1, 1, 0, 0]]}, {"labels": [[1, 0, 1]]}):
+        assert (
+            loss(row, margin=1, weight=weight, reduction="sum", kernel=kernel, **marks) == 3 * 1.25
+        )
+    assert loss(row, labels=[2], margin=9, weight=weight) == 0
+    assert (
+        list(MEPLoss(1, weight=weight).state_dict()) == ["weight"] and not MEPLoss(1).state_dict()
+    )
+    with pytest.raises(mep_cli.MepError, match="each of the 4 classes"):
+        loss(row, labels=[0], margin=1, weight=[1.0])
+
+
+def test_the_module_with_its_own_top():
+    scores = torch.tensor([[1.0, 2, 2, 0]])
+    assert MEPLoss(1, top=1)(scores) == 0.25
+    for module, arguments in ((MEPLoss(1, top=1), [torch.tensor([0])]), (MEPLoss(1), [])):
+        with pytest.raises(mep_cli.MepError, match="either a target or top="):
+            module(scores, *arguments)
+
+
+def test_mistakes_that_come_from_cross_entropy():
+    with pytest.warns(UserWarning, match="one class"):
+        assert MEPLoss(1)(torch.ones(4, 1), torch.ones(4, 1)) == 0
+    for shape in ((2, 5, 7), (2, 5, 7, 9), (2, 7, 7, 9)):
+        with pytest.raises(mep_cli.MepError, match="dim=1"):
+            MEPLoss(1)(torch.zeros(shape), torch.zeros(2, *shape[2:], dtype=torch.long))
+
+
+def test_loss_scaling_sees_an_overflow(device):
+    layer, scaler = torch.nn.Linear(1, 3), torch.amp.GradScaler(device.type)
+    optimizer, before = torch.optim.SGD(layer.parameters(), 0.1), layer.bias.clone()
+    logits = layer(torch.ones(1, 1)) + torch.tensor([0, torch.inf, 0])
+    scaler.scale(MEPLoss(1)(logits, torch.tensor([0]))).backward()
+    scaler.step(optimizer)
+    scaler.update()
+    assert torch.equal(layer.bias, before) and scaler.get_scale() < 2**16

@@ -1,33 +1,14 @@
 """The native kernel on NumPy arrays, through its C entry point. It loads no JAX."""
 
-import ctypes
 import os
 from functools import partial
 
 import numpy as np
 
 from mep_cli.kernels.limits import solve_within_limits
-from mep_cli.kernels.native import loader
+from mep_cli.kernels.native import c_entry
 from mep_cli.kernels.signature import LEVELS, LOSSES, Request, Rows, Solution
-from mep_cli.rules.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, working_dtype
-
-# These and the two structures mirror cpp/mep.h.
-_DTYPES = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
-_NORMS = ("l1", "l2")
-_DONE, _BAD_CALL, _OUT_OF_MEMORY = range(3)
-
-
-class _Operand(ctypes.Structure):
-    _fields_ = (("data", ctypes.c_void_p), ("rows", ctypes.c_int64), ("width", ctypes.c_int64))
-
-
-class _Call(ctypes.Structure):
-    _fields_ = (
-        ("dtype", ctypes.c_int32),
-        ("norm", ctypes.c_int32),
-        *((name, _Operand) for name in ("scores", "mask", "labels", "where", "margin")),
-        *((name, ctypes.c_void_p) for name in ("status", "targets", "levels", "losses")),
-    )
+from mep_cli.rules.dtypes import working_dtype
 
 
 def usable_cores() -> int:
@@ -59,7 +40,6 @@ def _masks_of(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _solve_freely(rows: Rows, request: Request, threads: int | None) -> Solution:
-    library = loader.require()
     count, n = rows.scores.shape
     dtype = rows.scores.dtype
     precision = working_dtype(dtype)
@@ -80,17 +60,11 @@ def _solve_freely(rows: Rows, request: Request, threads: int | None) -> Solution
         "levels": np.empty((count, len(LEVELS)), precision) if request.levels else None,
         "losses": np.empty((count, len(LOSSES)), precision) if request.losses else None,
     }
-    call = _Call(
-        dtype=_DTYPES.index(dtype),
-        norm=_NORMS.index(request.norm),
-        **{name: _Operand(array.ctypes.data, *array.shape) for name, array in inputs.items()},
-        **{name: array.ctypes.data for name, array in outputs.items() if array is not None},
+    c_entry.solve(
+        dtype,
+        request.norm,
+        {name: (array.ctypes.data, len(array), array.shape[1]) for name, array in inputs.items()},
+        {name: array.ctypes.data for name, array in outputs.items() if array is not None},
+        threads or usable_cores(),
     )
-    entry = getattr(library.handle, loader.C_ENTRY)
-    outcome = entry(ctypes.byref(call), library.vector_path().encode(), threads or usable_cores())
-    if outcome == _OUT_OF_MEMORY:
-        raise MemoryError("the native kernel ran out of memory")
-    if outcome != _DONE:
-        shapes = {name: array.shape for name, array in inputs.items()}
-        raise ValueError(f"the native kernel cannot take the shapes {shapes}")
     return Solution.unpack(**outputs)

@@ -13,6 +13,7 @@ from mep_cli.rules.errors import MepError
 _FILE = "libmep_native.so"
 XLA_ENTRY = "mep_project_v2"
 C_ENTRY = "mep_solve_v1"
+GRADIENT_ENTRY = "mep_gradient_v1"
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def _load() -> Library | str:
         return "the native kernel was not built; install GCC or Clang and reinstall mep"
     try:
         handle = ctypes.CDLL(str(path))
-        for entry in (XLA_ENTRY, C_ENTRY):
+        for entry in (XLA_ENTRY, C_ENTRY, GRADIENT_ENTRY):
             getattr(handle, entry)
     except (OSError, AttributeError) as error:
         return f"the native kernel did not load ({error}); reinstall mep"

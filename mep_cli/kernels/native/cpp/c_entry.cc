@@ -27,7 +27,7 @@ bool is_valid(const mep_call& call) {
   const bool is_known = call.dtype >= MEP_FLOAT16 && call.dtype <= MEP_FLOAT64 &&
                         (call.norm == MEP_L1 || call.norm == MEP_L2);
   return is_known && call.scores.rows > 0 && fits(call.scores, classes) && has_marks &&
-         (!call.where.data || fits(call.where, classes)) && fits(call.margin, 1) && call.status;
+         (!call.where.data || fits(call.where, classes)) && fits(call.margin, 1);
 }
 
 Task task_of(const mep_call& call) {
@@ -58,6 +58,16 @@ void work_together(Spans& spans, int64_t threads) {
   for (std::thread& helper : helpers) helper.join();
 }
 
+int run(const mep_call& call, const Task& task, bool has_outputs, const char* vector_path,
+        int threads) {
+  const ProjectRows project_rows = find_vector_path(vector_path ? vector_path : mep_vector_path(0));
+  if (project_rows && call.scores.rows == 0) return MEP_DONE;
+  if (!project_rows || !is_valid(call) || !has_outputs) return MEP_BAD_CALL;
+  Spans spans(task, project_rows, call.scores.rows);
+  work_together(spans, std::min<int64_t>(threads, spans.count() / kLeastSpansPerThread));
+  return spans.out_of_memory() ? MEP_OUT_OF_MEMORY : MEP_DONE;
+}
+
 }  // namespace
 }  // namespace mep
 
@@ -69,11 +79,17 @@ const char* mep_vector_path(int index) {
 
 int mep_solve_v1(const mep_call* call, const char* vector_path, int threads) {
   if (!call) return MEP_BAD_CALL;
-  const mep::ProjectRows project_rows =
-      mep::find_vector_path(vector_path ? vector_path : mep_vector_path(0));
-  if (project_rows && call->scores.rows == 0) return MEP_DONE;
-  if (!project_rows || !mep::is_valid(*call)) return MEP_BAD_CALL;
-  mep::Spans spans(mep::task_of(*call), project_rows, call->scores.rows);
-  mep::work_together(spans, std::min<int64_t>(threads, spans.count() / mep::kLeastSpansPerThread));
-  return spans.out_of_memory() ? MEP_OUT_OF_MEMORY : MEP_DONE;
+  return mep::run(*call, mep::task_of(*call), call->status, vector_path, threads);
+}
+
+int mep_gradient_v1(const mep_call* call, const mep_operand* weights, void* gradients,
+                    const char* vector_path, int threads) {
+  if (!call || !weights) return MEP_BAD_CALL;
+  mep::Task task = mep::task_of(*call);
+  task.weights = {weights->data, weights->rows, weights->width};
+  task.gradients = gradients;
+  const bool has_weights = weights->data && weights->width == 1 &&
+                           (weights->rows == 1 || weights->rows == call->scores.rows);
+  const bool is_whole = has_weights && gradients && call->levels && call->losses;
+  return mep::run(*call, task, is_whole, vector_path, threads);
 }

@@ -47,6 +47,13 @@ const char* mep_vector_path(int index);
  * at once, and so may a child after fork(). */
 int mep_solve_v1(const mep_call* call, const char* vector_path, int threads);
 
+/* Writes the gradient of each row's loss in its scores, times that row's weight. `call` is one that
+ * mep_solve_v1 has filled with `levels` and `losses`; its `status` and `targets` are not used.
+ * `weights` has one a row, and `gradients` is shaped like the scores; both are in the working
+ * precision. The rest is as for mep_solve_v1. */
+int mep_gradient_v1(const mep_call* call, const mep_operand* weights, void* gradients,
+                    const char* vector_path, int threads);
+
 #pragma GCC visibility pop
 
 #ifdef __cplusplus

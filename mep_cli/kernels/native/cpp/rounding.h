@@ -49,7 +49,7 @@ MEP_INLINE typename P::VF next_up(typename P::VF v) {
 
 // The fixed-point grid on which L2 is solved: a quarter ulp of the row's largest relevant number.
 // Sums of integers are exact in any order, so the level depends on the row and on nothing else.
-// `portable/grid.py` is the same grid, which is why both kernels give the same bits.
+// `grid.py` is the same grid, which is why both kernels give the same bits.
 template <class P>
 class Grid {
   using VF = typename P::VF;

@@ -1,4 +1,5 @@
 // The entry point of one vector path. The build compiles this file once for each.
+#include "gradient.h"
 #include "narrow.h"
 #include "wide.h"
 
@@ -8,6 +9,11 @@ namespace {
 // Not inlined, so that no arithmetic can move out from under FlushSubnormals.
 template <class T>
 __attribute__((noinline)) bool project(const Task& task, int64_t first, int64_t last) {
+  if (task.gradients) {
+    if (task.norm == Norm::kL2) Gradients<T, Norm::kL2>(task, last).write(first);
+    if (task.norm == Norm::kL1) Gradients<T, Norm::kL1>(task, last).write(first);
+    return true;
+  }
   if (task.classes <= kAcrossLimit) {
     NarrowRows<T>(task, last).project(first);
     return true;

@@ -191,8 +191,8 @@ struct Solved {
 
 // What a loss is measured from: see `origin_of` in keys.py.
 template <class P>
-MEP_INLINE typename P::VF origin_of(const Extremes<P>& rows, typename P::VF level) {
-  return level <= next_up<P>(rows.lowest) ? rows.lowest : level;
+MEP_INLINE typename P::VF origin_of(typename P::VF lowest, typename P::VF level) {
+  return level <= next_up<P>(lowest) ? lowest : level;
 }
 
 // For each row, the sum of term(j, u - origin), with that offset in floating point. Near the level
@@ -201,7 +201,7 @@ template <Layout L, class P, class Term>
 MEP_INLINE typename P::VF sum_over(const Extremes<P>& rows, const Entries<P>& entries,
                                    typename P::VF level, Term term) {
   using VF = typename P::VF;
-  const VF origin = origin_of<P>(rows, level);
+  const VF origin = origin_of<P>(rows.lowest, level);
   VF sum{};
   for (int64_t j = 0; j < entries.size;) {
     VF part{};  // One long sum would stall.

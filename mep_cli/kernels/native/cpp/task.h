@@ -33,7 +33,15 @@ struct Task {
   void* targets;  // Null if not wanted.
   void* levels;   // Null, or `LEVELS` of signature.py for each row, in the working precision.
   void* losses;   // Null, or `LOSSES` likewise.
+  // If this is set, nothing is solved: `levels` and `losses` are read, and it gets the gradient of
+  // each row's loss times its weight. Both are in the working precision.
+  void* gradients = nullptr;
+  Operand weights;
 };
+
+// Places among a row's `levels` and `losses`, and how many each has.
+enum { kLevel, kFloor, kCeiling, kLowest, kHighest, kLevels };
+enum { kLoss, kDetail, kLosses };
 
 // Projects rows [first, last) and touches no other row's output. False if memory ran out.
 using ProjectRows = bool (*)(const Task& task, int64_t first, int64_t last);

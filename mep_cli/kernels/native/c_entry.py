@@ -1,0 +1,77 @@
+"""The native kernel's C entry points, for any memory. It loads no JAX."""
+
+import ctypes
+from collections.abc import Mapping
+
+import numpy as np
+
+from mep_cli.kernels.native import loader
+from mep_cli.rules.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+
+# A matrix in C order: its address, its rows and its width.
+Matrix = tuple[int, int, int]
+
+# These and the two structures mirror cpp/mep.h.
+_DTYPES = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+_NORMS = ("l1", "l2")
+_INPUTS = ("scores", "mask", "labels", "where", "margin")
+_DONE, _BAD_CALL, _OUT_OF_MEMORY = range(3)
+
+
+class _Operand(ctypes.Structure):
+    _fields_ = (("data", ctypes.c_void_p), ("rows", ctypes.c_int64), ("width", ctypes.c_int64))
+
+
+class _Call(ctypes.Structure):
+    _fields_ = (
+        ("dtype", ctypes.c_int32),
+        ("norm", ctypes.c_int32),
+        *((name, _Operand) for name in _INPUTS),
+        *((name, ctypes.c_void_p) for name in ("status", "targets", "levels", "losses")),
+    )
+
+
+def _run(name: str, call: _Call, threads: int, *more: object) -> None:
+    library = loader.require()
+    entry = getattr(library.handle, name)
+    outcome = entry(ctypes.byref(call), *more, library.vector_path().encode(), threads)
+    if outcome == _OUT_OF_MEMORY:
+        raise MemoryError("the native kernel ran out of memory")
+    if outcome != _DONE:
+        operands = {name: getattr(call, name) for name in _INPUTS}
+        shapes = {name: (each.rows, each.width) for name, each in operands.items() if each.data}
+        raise ValueError(f"the native kernel cannot take the shapes {shapes}")
+
+
+def solve(
+    dtype: np.dtype,
+    norm: str,
+    inputs: Mapping[str, Matrix],
+    outputs: Mapping[str, int],
+    threads: int,
+) -> None:
+    """`inputs` and `outputs` go by the names in `mep_call`. An output is an address."""
+    _run(
+        loader.C_ENTRY,
+        _Call(_DTYPES.index(dtype), _NORMS.index(norm), **inputs, **outputs),
+        threads,
+    )
+
+
+def gradient(
+    dtype: np.dtype,
+    norm: str,
+    inputs: Mapping[str, Matrix | int],
+    weights: Matrix,
+    output: int,
+    threads: int,
+) -> None:
+    """`inputs` also has the addresses of the levels and the losses that `solve` wrote."""
+    call = _Call(_DTYPES.index(dtype), _NORMS.index(norm), **inputs)
+    _run(
+        loader.GRADIENT_ENTRY,
+        call,
+        threads,
+        ctypes.byref(_Operand(*weights)),
+        ctypes.c_void_p(output),
+    )

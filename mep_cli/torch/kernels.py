@@ -1,0 +1,47 @@
+"""Picks the kernel for tensors, and runs it."""
+
+import torch
+from torch import Tensor
+
+from mep_cli.kernels.limits import solve_within_limits
+from mep_cli.kernels.native import loader
+from mep_cli.kernels.signature import LEVELS, LOSSES, Request, Rows, Solution
+from mep_cli.rules.errors import MepError
+from mep_cli.rules.rows import Norm
+from mep_cli.torch import gradient, native, portable
+from mep_cli.torch.rows import masks_of
+
+
+def _is_native(kernel: str, scores: Tensor) -> bool:
+    if kernel == "native" and not scores.is_cpu:
+        raise MepError(
+            f'the native kernel runs on CPUs only. On {scores.device}, use kernel="auto".'
+        )
+    return kernel == "native" or (kernel == "auto" and scores.is_cpu and not loader.why_missing())
+
+
+def solve(rows: Rows, request: Request, kernel: str) -> Solution:
+    freely = native.solve if _is_native(kernel, rows.scores) else portable.solve
+    return solve_within_limits(freely, masks_of, rows, request)
+
+
+def packed(solution: Solution, names: tuple[str, ...]) -> Tensor:
+    """Those fields side by side, as the C++ writes them."""
+    return torch.cat([getattr(solution, name) for name in names], dim=-1)
+
+
+def levels_and_losses(rows: Rows, norm: Norm, kernel: str) -> tuple[Tensor, Tensor]:
+    request = Request(norm, levels=True, losses=True)
+    if _is_native(kernel, rows.scores):
+        found = native.outputs(rows, request)
+        return found["levels"], found["losses"]
+    solution = portable.solve(rows, request)
+    return packed(solution, LEVELS), packed(solution, LOSSES)
+
+
+def loss_gradient(
+    rows: Rows, levels: Tensor, losses: Tensor, weights: Tensor, norm: Norm, kernel: str
+) -> Tensor:
+    if _is_native(kernel, rows.scores):
+        return native.gradient(rows, levels, losses, weights, norm)
+    return gradient.gradient(rows, Solution.unpack(None, None, levels, losses), weights, norm)

@@ -1,0 +1,103 @@
+"""The projection, its levels and the gap, for tensors."""
+
+from typing import Any
+
+from torch import Tensor
+
+from mep_cli.kernels.signature import KernelName, check_kernel
+from mep_cli.rules.movement import Move, Movement
+from mep_cli.rules.rows import Norm, check_norm
+from mep_cli.torch import derivatives
+from mep_cli.torch.arguments import as_rows, class_dim
+from mep_cli.torch.derivatives import Options
+
+
+def _options(norm: Norm, movement: Movement, kernel: KernelName) -> Options:
+    check_norm(norm)
+    check_kernel(kernel)
+    return Options(norm, movement.move, movement.low, movement.high, kernel)
+
+
+def project(
+    scores: Tensor,
+    mask: Any = None,
+    *,
+    margin: Any,
+    labels: Any = None,
+    top: int | None = None,
+    where: Any = None,
+    norm: Norm = "l2",
+    move: Move = "both",
+    bounds: tuple[float, float] | None = None,
+    dim: int | None = None,
+    axis: int | None = None,
+    kernel: KernelName = "auto",
+) -> Tensor:
+    """Move each row to the nearest row in which the positives lead by the margin.
+
+    The arguments, the bits and the derivatives are those of `mep_cli.project`. `dim` is the
+    dimension of the classes, by default the last, and `axis` is another name for it.
+
+    Example:
+        >>> import torch
+        >>> project(torch.tensor([2.0, 3.0, 0.0]), labels=0, margin=1.0)
+        tensor([3., 2., 0.])
+    """
+    dim, movement = class_dim(dim, axis), Movement.of(move, bounds)
+    rows = as_rows(
+        scores, margin, dim, mask=mask, labels=labels, top=top, where=where, movement=movement
+    )
+    targets = derivatives.targets(rows, _options(norm, movement, kernel))
+    return targets if dim == -1 else targets.movedim(-1, dim)
+
+
+def levels(
+    scores: Tensor,
+    mask: Any = None,
+    *,
+    margin: Any,
+    labels: Any = None,
+    top: int | None = None,
+    where: Any = None,
+    norm: Norm = "l2",
+    move: Move = "both",
+    bounds: tuple[float, float] | None = None,
+    dim: int | None = None,
+    axis: int | None = None,
+    kernel: KernelName = "auto",
+) -> tuple[Tensor, Tensor]:
+    """Each row's floor and ceiling, as `mep_cli.levels` gives them. See `project`.
+
+    Example:
+        >>> import torch
+        >>> levels(torch.tensor([2.0, 3.0, 0.0]), labels=0, margin=1.0)
+        (tensor(3.), tensor(2.))
+    """
+    dim, movement = class_dim(dim, axis), Movement.of(move, bounds)
+    rows = as_rows(
+        scores, margin, dim, mask=mask, labels=labels, top=top, where=where, movement=movement
+    )
+    return derivatives.floor_and_ceiling(rows, _options(norm, movement, kernel))
+
+
+def gap(
+    scores: Tensor,
+    mask: Any = None,
+    *,
+    labels: Any = None,
+    top: int | None = None,
+    where: Any = None,
+    dim: int | None = None,
+    axis: int | None = None,
+    kernel: KernelName = "auto",
+) -> Tensor:
+    """Each row's least positive minus its greatest negative, as `mep_cli.gap` gives it.
+
+    Example:
+        >>> import torch
+        >>> gap(torch.tensor([2.0, 3.0, 0.0]), labels=0)
+        tensor(-1.)
+    """
+    check_kernel(kernel)
+    rows = as_rows(scores, 0, class_dim(dim, axis), mask=mask, labels=labels, top=top, where=where)
+    return derivatives.gaps(rows, kernel)
