@@ -31,7 +31,7 @@ _LONG_SIGNS = (b"MATLAB ", b"SQLite ", b"%%Matrix", b"version h")
 
 
 class EmptyFile(MepError):
-    """It has no bytes, once any compression is undone."""
+    """It has no bytes once any compression is undone, or is blank text."""
 
 
 def refuse_if_known(reader: ByteReader, head: bytes) -> None:

@@ -7,8 +7,8 @@ from itertools import takewhile
 Word = int | str
 
 
-def _shared(lists: Sequence[list[Word]]) -> int:
-    """How many words they all start with."""
+def _shared(lists: Sequence[Sequence[Word]]) -> int:
+    """How many words, or letters, they all start with."""
     return len(list(takewhile(lambda words: len(set(words)) == 1, zip(*lists, strict=False))))
 
 
@@ -23,3 +23,11 @@ def own_words(names: Sequence[str]) -> list[tuple[Word, ...]]:
     start = _shared(lists)
     end = _shared([words[start:][::-1] for words in lists])
     return [tuple(words[start : len(words) - end]) for words in lists]
+
+
+def own_letters(names: Sequence[str]) -> list[str]:
+    """Each name in lower case, less the characters that all start or end with."""
+    lower = [name.casefold() for name in names]
+    start = _shared(lower)
+    end = _shared([name[start:][::-1] for name in lower])
+    return [name[start : len(name) - end] for name in lower]

@@ -128,6 +128,13 @@ def test_splitting_agrees_with_the_csv_module(delimiter):
         ("text,a,b\nfoo,timeout,error\nbar,0.1,0.9\nbaz,0.3,0.2\n", "line 1 or line 2"),
         ("a,b,c\n0.1,50%,0.9\n0.5,20%,0.3\n", "column 'b' holds '50%'"),
         ("a,b,c\n0.1,0.9,$5\n0.5,0.3,$2\n", "column 'c' holds '$5'"),
+        ('a,b,c\n"1,200.5",0.9,0.1\n', "column 'a' holds '1,200.5'"),
+        ("a,b,c\ntensor(2.5),0.9,0.1\n", "column 'a' holds 'tensor(2.5)'"),
+        ("a,b,c\n0.9,0.1,<0.01\n", "column 'c' holds '<0.01'"),
+        ('{"a": 0.5, "b": "3.5", "c": 0.1}\n', "column 'b' holds '3.5'"),
+        ("id,a,b\nimg0,timeout\nimg1,1.5,2.5\nimg2,1.5,2.5\n", "line 2"),
+        ("cat_prob,dog_prob,confidence\n0.1,0.9,0.9\n", "'confidence'"),
+        ("p.cat,p.dog,loss,entropy\n0.1,0.9,0.9,0.9\n", "'loss'"),
         ("0.1,low,0.9\n0.5,high,0.3\n", "column '1' holds 'low'"),
         ("0,1,2\n0.5,0.2,0.1\n0,1,2\n0.5,0.2,0.1\n", "--header"),
         (",0,1\n0,0.5,0.2\n,0,1\n0,0.5,0.2\n", "line 3 repeats the header"),
@@ -140,6 +147,25 @@ def test_splitting_agrees_with_the_csv_module(delimiter):
 def test_nothing_vanishes(text, words, refused):
     Path("in.csv").write_text(text)
     refused("project in.csv --top 1 --margin 1", words)
+
+
+def test_a_class_of_nulls_alone_is_asked_about(refused):
+    save_table("in.parquet", a=[0.5], b=[None], c=[0.1])
+    refused("project in.parquet --top 1 --margin 1", "column 'b' holds nulls")
+
+
+@pytest.mark.parametrize("header", ["sea_lion,sea_otter,fox", "N1,N2,REM", "B_PER,B_LOC,O"])
+@pytest.mark.parametrize("ending", ["", ","])
+def test_two_classes_that_are_named_alike_are_still_classes(header, ending, mep):
+    written = run(mep, f"{header}\n2.0,3.0,0.0{ending}\n", " --positive-columns 0")
+    assert written == f"{header}{ending}\n3.0,2.0,0.0{ending}\n"
+
+
+def test_a_name_that_may_end_in_a_score(mep):
+    Path("in.txt").write_text("img1 2.0\t3.0\t0.5\n")
+    assert "--delimiter space" in mep("stats in.txt --top 1 -q").err
+    written = run(mep, "img1 2.0\t3.0\t0.5\n", " --positive-columns 0 --delimiter space")
+    assert written == "img1 3.0 2.0 0.5\n"
 
 
 def test_comments_among_rows_are_counted(mep):

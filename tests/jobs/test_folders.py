@@ -147,3 +147,27 @@ def test_a_label_that_is_only_in_the_path(labels, mep):
     mep(f"verify out --scores in {JOB}")
     written = pa.dataset.dataset("out").to_table().to_pandas().to_numpy().tolist()
     assert sorted(written) == sorted(FOUR_TARGETS + FOUR_ROWS[:1])
+
+
+def test_a_damaged_shard_is_not_taken_for_an_empty_one(mep):
+    shards = ["a,b,y\n2.0,3.0,0\n", "a,b,y\n", '""\n', "\n", "404: Not Found", "a,", "a,b,y\nerror"]
+    for index, text in enumerate(shards):
+        save(f"in/{index}.csv", text)
+    summary = mep(f"project in:a,b {JOB} -o out --json", status=2).json
+    assert [failure["shard"] for failure in summary["failures"]] == ["4.csv", "5.csv", "6.csv"]
+
+
+def test_a_glob_that_names_a_suffix_takes_any_file(mep):
+    for name in ("a.log", "b.csv"):
+        save(f"in/{name}", "2.0,3.0\n")
+    assert mep("stats in/*.log --top 1 --json").json["rows"] == 1
+    assert "a.log" in mep("stats in --top 1 --json").json["notes"][0]
+
+
+def test_a_cards_globs_start_from_its_folder(mep):
+    configs = "- config_name: a\n  data_dir: a\n- config_name: b\n  data_files: ['*.parquet']\n"
+    save("in/README.md", f"---\nconfigs:\n{configs}---\n")
+    for name in ("a/deep/0", "1", "backup/1"):
+        save(f"in/{name}.parquet", TABLE)
+    projected(mep)
+    assert files_in("out") == ["1.parquet", "README.md", "a/deep/0.parquet"]

@@ -18,7 +18,7 @@ def save(frame, path):
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
-@pytest.mark.parametrize("names", ["{} {}", "p_{} is_{}", "{}_prob {}"])
+@pytest.mark.parametrize("names", ["{} {}", "p_{} is_{}", "{}_prob {}", "prob{} is{}"])
 def test_columns_are_matched_by_name(suffix, names, mep):
     ours, theirs = names.split()
     save(SCORES.rename(columns=ours.format), f"s.{suffix}")
@@ -41,6 +41,34 @@ def test_names_that_only_partly_agree(mep, refused):
     refused("project s.csv --mask m.csv --margin 1", "'cat' as class 1", "FILE:a,b,c")
     mep("project s.csv --mask m.csv:cat,dog,vixen --margin 1 -o t.npy")
     assert np.load("t.npy").tolist() == FOUR_TARGETS
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "status"),
+    [
+        ("p_C,p_C++,p_C#", "y_C++,y_C,y_C#", 0),
+        ("p_-1,p_1,p_0", "y_1,y_-1,y_0", 0),
+        ("p_cat,p_dog,p_fox", "y_dog,y_cat,y_wolf", 2),
+        ("Cat,Dog,Fox", "dog,cat,wolf", 2),
+    ],
+)
+def test_names_with_signs_and_capitals(ours, theirs, status, mep):
+    Path("s.csv").write_text(f"{ours}\n2.5,3.5,0.5\n")
+    Path("m.csv").write_text(f"{theirs}\n0,1,0\n")
+    mep("project s.csv --mask m.csv --margin 1 -o t.npy", status)
+    assert status or np.load("t.npy").tolist() == FOUR_TARGETS[:1]
+
+
+def test_names_that_tell_nothing_leave_the_order(mep):
+    Path("s.csv").write_text("score,score,score\n2.5,3.5,0.5\n")
+    mep("project s.csv --positive-columns 0 --margin 1")
+    mep("verify s.mep.csv --scores s.csv --positive-columns 0 --margin 1")
+
+
+def test_ids_that_are_pandas_index(mep):
+    SCORES.set_axis(pd.Index([7, 3, 9, 1], name="id")).to_parquet("s.parquet")
+    MASK.set_axis(pd.Index([3, 7, 9, 1], name="id")).to_parquet("m.parquet")
+    assert "row 0 has '7'" in mep("stats s.parquet --mask m.parquet -q").err
 
 
 def test_shards_whose_columns_differ_in_order(mep):

@@ -96,6 +96,13 @@ bool paths_agree(mep::Dtype dtype, mep::Norm norm, int64_t n, int variant, int64
     // The later span goes first, so that a write past the end of the earlier one would show.
     const int64_t split = random_bits() % (rows + 1);
     if (!path(task, split, rows) || !path(task, 0, split)) return false;
+    if (task.losses) {  // The margins stand in for weights.
+      const Buffer gradients(rows * n * work);
+      mep::Task backward = task;
+      backward.gradients = gradients.data();
+      backward.weights = task.margin;
+      if (!path(backward, split, rows) || !path(backward, 0, split)) return false;
+    }
     for (int64_t r = 0; r < rows; ++r) moved += task.status[r] == mep::kMoved;
     if (!first.empty() && !(first == results)) return false;
     first = std::move(results);

@@ -117,7 +117,9 @@ class ArrowTable(NamedTable):
         dtype = numpy_dtype(leaf)
         if is_spark_vector(field.type) or (nested and dtype is not None):
             return "list"
-        if dtype is None or pa.types.is_null(leaf):
+        if pa.types.is_null(leaf):
+            return "null"
+        if dtype is None:
             return "text" if is_text(leaf) and not nested else "other"
         return _KINDS[dtype.kind]
 

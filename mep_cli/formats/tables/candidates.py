@@ -22,7 +22,13 @@ _SCALARS: dict[Content, tuple[Kind, ...]] = {
     "groups": (*NUMBERS, "text"),
     "keys": (*NUMBERS, "text"),
 }
-_NUMBER_WITH_UNIT = re.compile(r"\s*([$€£]\s?[-+]?[0-9][0-9.,]*|[-+]?[0-9][0-9.,]*\s?[%$€£])\s*")
+# Such as 50%, $5, <0.01, 1,200.5 and tensor(2.5).
+_NEARLY_A_NUMBER = re.compile(
+    r"\s*([$€£<>~]\s?-?\d[\d.,]*|-?\d[\d.,]*\s?[%$€£]|-?\d+(,\d{3})+\.\d+|[\w.]+\(-?\d+\.\d.*\))\s*"
+)
+_SCORE_WORD = re.compile(
+    r"(p|y|proba?|probability|pred|prediction|logit|score|class)s?[_. ]?", re.I
+)
 
 
 @dataclass
@@ -37,17 +43,41 @@ def holds_printed_lists(table: Table, column: int) -> bool:
 
 
 def _family(table: Table, columns: Sequence[int]) -> list[int]:
-    """The columns that are named alike: p0 and p1 or, if they are the most, p_cat and p_dog."""
-    numbered, prefixed = defaultdict(list), defaultdict(list)
+    """The columns that are named alike, as p0 and p1 are, or p_cat and p_dog; else all of them.
+
+    Classes can be named alike too, as sea_lion and sea_otter are, so a pair needs more to show.
+    """
+    families = defaultdict(list)
     for column in columns:
         name = table.names[column]
+        first, *others = re.split(r"[_. ]", name)
         if (stem := name.rstrip("0123456789")) != name:
-            numbered[stem].append(column)
-        if "_" in name:
-            prefixed[name.partition("_")[0]].append(column)
-    most = max(prefixed.values(), key=len, default=[])
-    family = most if 2 * len(most) > len(columns) else max(numbered.values(), key=len, default=[])
-    return family if len(family) > 1 else list(columns)
+            families["numbered", stem].append(column)
+        if others:
+            families["starts", first].append(column)
+            families["ends", others[-1]].append(column)
+
+    def is_telling(how: str, shared: str) -> bool:
+        members = families[how, shared]
+        is_large = len(members) > 2 and (how == "numbered" or 2 * len(members) > len(columns))
+        counts_from_zero = table.names[members[0]] == f"{shared}0"
+        return len(members) > 1 and (
+            is_large or counts_from_zero or bool(_SCORE_WORD.fullmatch(shared))
+        )
+
+    return max(
+        (families[key] for key in families if is_telling(*key)), key=len, default=list(columns)
+    )
+
+
+def _may_be_a_class(table: Table, column: int, kind: Kind, is_between: bool) -> bool:
+    """Whether a column that is not of numbers may be a class whose values went wrong."""
+    if kind != "text":
+        return is_between and kind == "null"
+    cell = table.first_string(column)
+    if table.delimiter:  # There, whatever is not quite a number looks like a word.
+        return is_between or bool(_NEARLY_A_NUMBER.fullmatch(cell))
+    return is_between and cell_kind(cell) == "float"
 
 
 def _class_columns(table: Table, kinds: dict[int, Kind]) -> Candidates:
@@ -63,13 +93,12 @@ def _class_columns(table: Table, kinds: dict[int, Kind]) -> Candidates:
         other = table.names[min(set(numbers) - set(family))]
         doubt = f"column {other!r} is not named like {table.names[family[0]]!r}"
         return Candidates([family, numbers], doubt)
-    # In delimited text, a class whose cells are not quite numbers looks like words.
-    for column in (c for c, kind in kinds.items() if kind == "text" and table.delimiter):
-        cell = table.first_string(column)
-        if numbers[0] < column < numbers[-1] or _NUMBER_WITH_UNIT.fullmatch(cell):
+    for column, kind in kinds.items():
+        if _may_be_a_class(table, column, kind, numbers[0] < column < numbers[-1]):
+            held = repr(table.first_string(column)[:40]) if kind == "text" else "nulls alone"
             doubt = (
-                f"column {table.names[column]!r} holds {cell[:40]!r}. If it is a class, write it "
-                "as plain numbers; if not, leave it out"
+                f"column {table.names[column]!r} holds {held}. If it is a class, write it as "
+                "plain numbers; if not, leave it out"
             )
             return Candidates([numbers], doubt)
     return Candidates([numbers])

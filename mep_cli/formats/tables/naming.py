@@ -77,7 +77,7 @@ class NamedTable(Table):
     def has_spare_keys(self, name: str) -> bool:
         column, *others = self._columns[name]
         is_spare = self.contents.get(column, "keys") == "keys"
-        return is_spare and not others and self.kind(column) in ("int", "text")
+        return is_spare and not others and self.kind(column) in ("int", "text", "index")
 
     def _spelling(self, columns: Sequence[int]) -> str | None:
         """A `:NAME` that picks exactly these columns, if there is one of a length to type."""

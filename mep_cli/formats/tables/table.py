@@ -16,7 +16,7 @@ from mep_cli.rules.marks import Shape
 from mep_cli.rules.notes import Note
 from mep_cli.storage.reader import ByteReader
 
-Kind = Literal["float", "int", "bool", "list", "text", "index", "other"]
+Kind = Literal["float", "int", "bool", "list", "text", "index", "null", "other"]
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from mep_cli.formats.interface import OpenOptions, ReadPlan
 from mep_cli.formats.tables.table import Column, Kind
 from mep_cli.formats.text import dialect
 from mep_cli.formats.text.batch import TextBatch
+from mep_cli.formats.text.cell_kinds import cell_kind
 from mep_cli.formats.text.cells import flags, strings
 from mep_cli.formats.text.lines import SAMPLE_LINES, Lines, Run
 from mep_cli.formats.text.splitting import SPACES, OpenQuote, SplitLine, is_comment
 from mep_cli.formats.text.table import TextTable
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import MAX_LINE_BYTES
-from mep_cli.rules.notes import Note
+from mep_cli.rules.notes import Note, warning
 
 _IF_NOT_QUOTING = "If its quotes are part of the text, add --quote none."
 
@@ -48,11 +49,24 @@ class DelimitedFile(TextTable):
         self._comments, self._has_stray_quotes = 0, False
         if found.titles:
             self._note(f"{found.titles} title or comment line(s) were passed over.")
+        if not (self.has_header or options.hints.delimiter or self.delimiter == SPACES):
+            self._warn_of_numbers_after_spaces()
         if self.has_header and "0" in self.names and said_header is None:
             self._note("its first line was read as pandas' column names.")
 
     def _note(self, text: str) -> None:
         self.notes.append(Note(f"{self.name}: {text}"))
+
+    def _warn_of_numbers_after_spaces(self) -> None:
+        """With no header to settle it, "img1 2.5" may be a name, or a name and a score."""
+        *words, last = self.first_string(0).split() or [""]
+        if words and cell_kind(last) == "float":
+            self.notes.append(
+                warning(
+                    f"{self.name}: {self.first_string(0)[:40]!r} was read as one cell. If it ends "
+                    "in a score, add --delimiter space."
+                )
+            )
 
     def _is_comment(self, item: SplitLine) -> bool:
         return is_comment(item.cells, self.dialect.width, self.dialect.first_is_number)
@@ -131,6 +145,7 @@ class DelimitedFile(TextTable):
         if item.has_stray_quote and not self._has_stray_quotes:  # Most TSV has no quoting.
             self._has_stray_quotes = True
             self._note(f"the quote on line {number} was read as part of the text.")
+            self.count_hint = f" If line {number} of {self.name} opens a cell, add --quote double."
         if len(item.cells) != self.dialect.width:
             fix = "Mend it; rows of unlike lengths need JSON Lines or lists in cells."
             if item.cells[0].startswith("#"):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mep_cli.formats.interface import OpenOptions
+from mep_cli.formats.refusals import EmptyFile
 from mep_cli.formats.text.cell_kinds import cell_kind, column_kind, is_value
 from mep_cli.formats.text.cells import Decimal
 from mep_cli.formats.text.delimiters import (
@@ -91,6 +92,8 @@ class _Sample:
         self.splitter = _splitter(name, lines, options)
         self.delimiter = self.splitter.delimiter
         self.found = self.splitter.first_items(lines, 4 * ITEMS)
+        if not any(line.strip(' \t\r\n"') for line in lines):
+            raise EmptyFile(f"{name}: has no rows. Check the command that wrote it.")
         if not self.found:
             raise MepError(
                 f"{name}: has no rows, or a quote that never closes. Check the file or, if its "
@@ -155,6 +158,25 @@ class _Sample:
                 "second is a row, give it numbers or remove it."
             )
 
+    def _check_no_header_is_lost(self, index: int) -> None:
+        """A short row between the header and the others would make titles of both."""
+        above, below = self.found[index - 1], self.found[index]
+        is_plain = self.delimiter != SPACES and not _has_spaces_after_commas(above)
+        is_header = index and is_plain and self._is_whole(index - 1) and all(above.cells[1:])
+        if (
+            is_header
+            and self.width > 1
+            and len(below.cells) != self.width
+            and not self._is_comment(index)
+        ):
+            raise MepError(
+                f"{self.name}: line {below.start + 1} has {len(below.cells)} fields, but the "
+                f"others have {self.width}. Mend or remove it."
+            )
+
+    def _rows_end_with_delimiter(self, first: int) -> bool:
+        return {item.cells[-1] for item in self.found[first:]} == {""}
+
     def _has_row_names(self, first: int) -> bool:
         """R gives its column of row names no name, which leaves the header one cell short."""
         rows = self.found[first : first + 2]
@@ -173,10 +195,13 @@ class _Sample:
         names, header = item.cells, Header(item.cells, item.written)
         if names[0].startswith("# ") or (names[0] == "#" and self.delimiter == SPACES):
             header = Header(names[1:] if names[0] == "#" else [names[0][2:], *names[1:]], None)
+        elif len(names) == self.width - 1 > 1 and self._rows_end_with_delimiter(first):
+            header = Header([*names, ""], [*item.written, ""])
         elif len(names) == self.width - 1 > 1 and self._has_row_names(first):
             header = Header(["", *names], [None, *item.written])
         is_padded_title = self.width > 1 and not any(header.names[1:])
         if len(header.names) != self.width or is_padded_title:
+            self._check_no_header_is_lost(index)
             return None
         if header.written and self.said_header is False and self.lead_names is None:
             raise MepError(

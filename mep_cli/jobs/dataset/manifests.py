@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 from mep_cli.formats.registry import by_suffix
 from mep_cli.jobs.dataset.lakehouses import removed_files
@@ -87,27 +86,39 @@ def _card_block(key: str) -> re.Pattern[str]:
     return re.compile(rf"^{key}:.*\n(?:[ \t-](?!--).*\n|\r?\n)*", re.MULTILINE)
 
 
+def _card_patterns(configs: str) -> Iterator[re.Pattern[str]]:
+    """For the files of each config: its globs below its data_dir, or all of that folder."""
+    for config in re.split(r"(?m)^(?= ?- )|(?=- +config_name:)", configs)[1:]:
+        named = re.search(r"""data_dir: *["']?([^\s"']+)""", config)
+        folder = named[1].rstrip("/") + "/" if named else ""
+        _, has_files, files = config.partition("data_files:")
+        # Any word there may be a glob. One that is none matches no file.
+        globs = re.findall(r"""[^\s"',\[]*[*./][^\s"',]*(?<!\])""", files) if has_files else ["**"]
+        for glob in globs:
+            text = re.escape(folder + glob.removeprefix("./"))
+            wildcards = {r"\*\*/": "(.+/)?", r"\*\*": ".+", r"\*": "[^/]*", r"\?": "[^/]"}
+            for wildcard, meaning in wildcards.items():
+                text = text.replace(wildcard, meaning)
+            yield re.compile(re.sub(r"\\\[.*?\\\]", "[^/]", text))
+
+
 def _follow_card(contents: Contents) -> None:
     card = contents.read(CARD).decode(errors="replace")
     if not card.startswith("---"):
         return
     contents.manifests.append(CARD)
     configs = _card_block("configs").search(card)
-    # Any word of the block may be a pattern. One that is none matches no file.
-    patterns = re.findall(r"""[^\s"',\[\]]*[*./][^\s"',]*(?<!\])""", configs[0] if configs else "")
-    patterns += [pattern.replace("**/", "") for pattern in patterns]
-    unlisted = {
-        name
-        for name in contents.shards
-        if not any(fnmatchcase(name, p) or fnmatchcase(name, f"*/{p}") for p in patterns)
-    }
+    patterns = list(_card_patterns(configs[0] if configs else ""))
+    unlisted = {name for name in contents.shards if not any(p.fullmatch(name) for p in patterns)}
     if len(unlisted) < len(contents.shards):
         contents.pass_over(unlisted, f"that {CARD} does not list", any(map(by_suffix, unlisted)))
 
 
 def contents_of(dataset: str) -> Contents:
     names, root = listing.list_files(dataset), listing.root_of(dataset)
-    contents = Contents(root, [n for n in names if not _PAPERS.fullmatch(os.path.basename(n))])
+    names_a_suffix = listing.is_glob(dataset) and re.search(r"\.\w+$", dataset)
+    papers = {n for n in names if _PAPERS.fullmatch(os.path.basename(n)) and not names_a_suffix}
+    contents = Contents(root, [name for name in names if name not in papers])
     contents.pass_over(removed_files(root, names), "that are no longer in the Delta Lake table")
     if paths.is_folder(dataset):  # A glob is the user's own list.
         _follow_saved_datasets(contents, names)
@@ -115,7 +126,13 @@ def contents_of(dataset: str) -> Contents:
         if CARD in names:
             _follow_card(contents)
     if not contents.shards:
-        raise MepError(f"{dataset}: has no file of data, only such as {names[0]}. Check the path.")
+        raise MepError(
+            f"{dataset}: has no file that is part of its data, only such as {names[0]}. If that is "
+            "data, name its suffix in a glob."
+        )
+    if others := sorted(papers - set(contents.manifests)):
+        passed = f"{len(others):,} file(s) that are not named like data were passed over"
+        contents.notes.append(Note(f"{root}: {passed}, such as {others[0]}."))
     return contents
 
 

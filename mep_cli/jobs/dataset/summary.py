@@ -44,8 +44,8 @@ class DatasetSummary:
         for shard, why in self.redone.items():
             by_reason[why].append(shard)
         for why, (shard, *others) in by_reason.items():
-            more = f" So were {len(others):,} more." if others else ""
-            yield Note(f"{shard} was redone: {why}.{more}")
+            more = f", and {len(others):,} more for that reason" if others else ""
+            yield Note(f"Redid {shard}{more}: {why}.")
         if empty := self._by_fate["empty"]:
             yield Note(
                 f"{len(empty):,} shard(s) have no rows, and got no output, such as {empty[0]}."

@@ -1,6 +1,6 @@
 """Where two tables of a job both name their classes, the names decide, and not the positions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
@@ -10,7 +10,7 @@ from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.hints import Hints
-from mep_cli.rules.names import own_words
+from mep_cli.rules.names import own_letters, own_words
 from mep_cli.rules.notes import Note
 from mep_cli.storage.identity import size_and_date
 
@@ -19,26 +19,33 @@ def _names_classes(array: Array) -> bool:
     return len(array.keys) > 1 and array.file.header_names != ()
 
 
-def _order(ours: Sequence[str], theirs: Sequence[str]) -> list[int] | None:
-    """For each of our names, its place among theirs, if they are the same names."""
-    spellings: list[tuple[Sequence[object], Sequence[object]]]
-    spellings = [(ours, theirs), (own_words(ours), own_words(theirs))]  # So p_cat goes with y_cat.
-    for a, b in spellings:
-        places = {name: place for place, name in enumerate(b)}
-        if len(places) == len(b) and places.keys() == set(a):
-            return [places[name] for name in a]
+def _spellings(scores: Array, other: Array) -> Iterator[tuple[Sequence[object], dict[object, int]]]:
+    """The scores' names, and the places of the other's: as they are, then without affixes."""
+    for spell in (list, own_letters, own_words):
+        ours, theirs = spell(scores.keys), spell(other.keys)
+        if len(set(ours)) == len(set(theirs)) == len(ours):
+            yield ours, {name: place for place, name in enumerate(theirs)}
+
+
+def _order(scores: Array, other: Array) -> list[int] | None:
+    """For each of the scores' columns, its place among the other's, if they have the same names."""
+    for ours, places in _spellings(scores, other):
+        if places.keys() == set(ours):
+            return [places[name] for name in ours]
     return None
 
 
 def _check_none_is_displaced(scores: Array, other: Array) -> None:
-    places = {name: place for place, name in enumerate(other.keys)}
-    for place, name in enumerate(scores.keys):
-        if places.get(name, place) != place and not name.isdecimal():
-            raise MepError(
-                f"{other.name}: has {name!r} as class {places[name]}, but {scores.name} has it as "
-                f"class {place}, and their other names differ. Give both the same names, or list "
-                "the columns in the order of the scores (FILE:a,b,c)."
-            )
+    for ours, places in _spellings(scores, other):
+        for place, name in enumerate(ours):
+            is_a_word = isinstance(name, str) and any(map(str.isalpha, name))
+            if is_a_word and places.get(name, place) != place:
+                raise MepError(
+                    f"{other.name}: has {other.keys[places[name]]!r} as class {places[name]}, but "
+                    f"{scores.name} has {scores.keys[place]!r} as class {place}, and their other "
+                    "names differ. Give both the same names, or list the columns in the order of "
+                    "the scores (FILE:a,b,c)."
+                )
 
 
 def match_by_name(found: Mapping[str, Array], sources: Sources) -> None:
@@ -52,7 +59,7 @@ def match_by_name(found: Mapping[str, Array], sources: Sources) -> None:
             continue
         if len(other.keys) != len(scores.keys):
             continue  # Their shapes will be refused.
-        order = _order(scores.keys, other.keys)
+        order = _order(scores, other)
         if order is None and "," not in (sources.all[name].name or ""):
             _check_none_is_displaced(scores, other)
         elif order and order != sorted(order):

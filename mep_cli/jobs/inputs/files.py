@@ -109,6 +109,7 @@ def is_empty(path: str, hints: Hints) -> bool:
     """Whether it has no bytes, or is whole and has no rows."""
     try:
         with glance_at(path, OpenOptions(hints)) as file:
-            return not file.has_rows()
+            # Any line of words passes for a header, and so would the page of a failed download.
+            return not (file.delimiter and any(file.names)) and not file.has_rows()
     except MepError as error:
         return isinstance(error, EmptyFile)

@@ -13,7 +13,9 @@ from mep_cli.jobs.inputs.lockstep import Step
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note, warning
 
-_ID_NAME = re.compile(r"(?i:(.*[_ .-])?(id|uid|uuid|guid|qid|key|name|filename|path))|.*[a-z]I[dD]")
+_ID_NAME = re.compile(
+    r"(?i:(.*[_ .-])?(id|uid|uuid|guid|qid|key|name|file|filename|path))|.*[a-z]I[dD]"
+)
 
 
 @dataclass
