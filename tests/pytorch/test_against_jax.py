@@ -38,7 +38,7 @@ def theirs(name, *arrays, **options):
 @norms
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("limits", LIMITS, ids=str)
-@pytest.mark.slow(dtype="float16 float64")
+@pytest.mark.slow
 def test_the_same_bits(limits, dtype, norm, kernel, place):
     scores, mask = hard_rows(1100, dtype)
     where = np.random.default_rng(0).random(scores.shape) < 0.9
@@ -59,7 +59,7 @@ def test_the_same_bits(limits, dtype, norm, kernel, place):
 @norms
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("n", [2, 13, 1100])
-@pytest.mark.slow(dtype="float16 float64")
+@pytest.mark.slow(dtype="float16 bfloat16 float64")
 def test_the_same_loss_and_gradient(n, dtype, norm, kernel, place, monkeypatch):
     scores, mask = hard_rows(n, dtype)
     size = np.where(np.isfinite(scores), np.abs(scores.astype(float)), 0).max(axis=1)
@@ -88,7 +88,7 @@ def test_the_same_loss_and_gradient(n, dtype, norm, kernel, place, monkeypatch):
 
 @norms
 @pytest.mark.parametrize("limits", LIMITS, ids=str)
-@pytest.mark.slow(norm="l1")
+@pytest.mark.slow
 def test_the_same_derivatives_with_ties_and_special_rows(limits, norm, kernel, place):
     rng = np.random.default_rng(0)
     scores, mask = rng.integers(-8, 8, (40, 7)) / 4, rng.random((40, 7)) < 0.3

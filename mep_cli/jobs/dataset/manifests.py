@@ -94,8 +94,8 @@ def _card_patterns(configs: str) -> Iterator[re.Pattern[str]]:
         _, has_files, files = config.partition("data_files:")
         # Any word there may be a glob. One that is none matches no file.
         globs = re.findall(r"""[^\s"',\[]*[*./][^\s"',]*(?<!\])""", files) if has_files else ["**"]
-        for glob in globs:
-            text = re.escape(folder + glob.removeprefix("./"))
+        for pattern in globs:
+            text = re.escape(folder + pattern.removeprefix("./"))
             wildcards = {r"\*\*/": "(.+/)?", r"\*\*": ".+", r"\*": "[^/]*", r"\?": "[^/]"}
             for wildcard, meaning in wildcards.items():
                 text = text.replace(wildcard, meaning)
