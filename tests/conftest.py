@@ -2,14 +2,13 @@ import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support.cases import digits_like, expected, on_cpu
+from support.cases import digits_like, expected, where_it_runs
 from support.libraries import Jax, Torch
 from support.processes import piped_in, standing_in
 
@@ -55,8 +54,8 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(params=["native", "portable"])
 def kernel(request):
-    """Each kernel's name. The native one runs on the CPU, whatever --device says."""
-    with on_cpu() if request.param == "native" else nullcontext():
+    """Each kernel's name. On a TPU, the native one runs on the CPU."""
+    with where_it_runs(request.param):
         yield request.param
 
 

@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from mep_cli.bench import baselines
@@ -22,6 +23,7 @@ from mep_cli.rules.spelling import Spelling
 
 WIDE = [(1000, 1), (50257, 1), (50257, 20)]
 OTHERS = [(10, 1), (100, 5), (1000, 500)]
+_PEERS = ("clamp", "NumPy")
 _KEY = "as (classes, positives). NumPy does L1."
 
 # The post's L2 is timed on as many rows as make this many pairs, if one row's fit.
@@ -35,6 +37,7 @@ class _Rival:
     entries: int
     compare_to: tuple[str, ...] = ()
     note: str = ""
+    calls: int = 1  # In each turn.
 
 
 @cache
@@ -43,10 +46,15 @@ def _jitted(norm: Norm, kernel: KernelName, marks: str) -> Callable[..., jax.Arr
 
 
 def _on_device(
-    setup: Setup, function: Callable[..., jax.Array], *arrays: np.ndarray
-) -> Callable[[], Any]:
+    setup: Setup, name: str, function: Callable[..., jax.Array], *arrays: np.ndarray
+) -> tuple[_Rival, np.ndarray]:
+    """The rival, and its result for the rows of `arrays`."""
     placed = jax.device_put(arrays, setup.placement.device, may_alias=False)
-    return lambda: function(*placed).block_until_ready()
+    if (copies := setup.copies_of(arrays[0].size)) > 1:
+        placed = tuple(jnp.tile(array, (copies, 1)) for array in placed)
+    call = setup.turn(lambda: function(*placed), jax.block_until_ready)
+    rival = _Rival(name, call, placed[0].size, calls=setup.calls)
+    return rival, np.asarray(function(*placed)[: len(arrays[0])])
 
 
 def _ours(
@@ -61,27 +69,28 @@ def _ours(
     as_labels: bool = False,
 ) -> _Rival:
     function = _jitted(norm, kernel or setup.placement.kernel, "labels" if as_labels else "mask")
-    call = _on_device(setup, function, scores, labels_of(mask) if as_labels else mask)
-    check(name, np.asarray(call()), scores, mask, norm, ours=True)
-    return _Rival(name, call, scores.size, against)
+    rival, targets = _on_device(
+        setup, name, function, scores, labels_of(mask) if as_labels else mask
+    )
+    check(name, targets, scores, mask, norm, ours=True)
+    return replace(rival, compare_to=against)
 
 
 def _peers(setup: Setup, scores: np.ndarray, mask: np.ndarray, positives: int) -> list[_Rival]:
-    clamp = _Rival(
-        "clamp", _on_device(setup, baselines.clamp, scores, mask), scores.size, ("clamp", "NumPy")
-    )
+    clamp, _ = _on_device(setup, "clamp", baselines.clamp, scores, mask)
     if scores.dtype.itemsize == 2:  # NumPy is very slow in half types, or cannot sort them.
         scores = scores.astype(np.float32)
     call = partial(baselines.numpy_l1, scores, mask, positives)
     note = check("NumPy", call(), scores, mask, "l1", ours=False)
-    return [clamp, _Rival("NumPy", call, scores.size, ("clamp", "NumPy"), note)]
+    return [replace(clamp, compare_to=_PEERS), _Rival("NumPy", call, scores.size, _PEERS, note)]
 
 
 def _race(
     setup: Setup, section: str, work: str, rivals: list[_Rival], shown: dict[str, str] | None = None
 ) -> list[Result]:
     """`shown` renames the rivals that ratios are taken against."""
-    seconds = medians({rival.name: rival.call for rival in rivals}, setup.repeats)
+    turns = medians({rival.name: rival.call for rival in rivals}, setup.repeats)
+    seconds = {rival.name: turns[rival.name] / rival.calls for rival in rivals}
     each = {rival.name: seconds[rival.name] / rival.entries for rival in rivals}
     return [
         Result(
@@ -119,14 +128,10 @@ def _post(setup: Setup, scores: np.ndarray, mask: np.ndarray, norm: Norm) -> _Ri
     part = f"timed on {rows:,} rows" if rows < len(scores) else ""
     # Its sums are useless in half types.
     scores, mask = scores[:rows].astype(np.promote_types(scores.dtype, np.float32)), mask[:rows]
-    name, call = (
-        f"post {norm.upper()}",
-        _on_device(setup, getattr(baselines, f"post_{norm}"), scores, mask),
-    )
-    note = check(name, np.asarray(call()), scores, mask, norm, ours=False)
-    return _Rival(
-        name, call, scores.size, ("clamp", "NumPy"), "; ".join(filter(None, [note, part]))
-    )
+    name, function = f"post {norm.upper()}", getattr(baselines, f"post_{norm}")
+    rival, targets = _on_device(replace(setup, least_entries=0), name, function, scores, mask)
+    note = check(name, targets, scores, mask, norm, ours=False)
+    return replace(rival, compare_to=_PEERS, note="; ".join(filter(None, [note, part])))
 
 
 def _by_shape(setup: Setup, shape: Shape, section: str, with_post: bool) -> list[Result]:
@@ -138,7 +143,7 @@ def _by_shape(setup: Setup, shape: Shape, section: str, with_post: bool) -> list
             scores,
             mask,
             norm,
-            against=("clamp", "NumPy"),
+            against=_PEERS,
             kernel=kernel,
         )
         for kernel in setup.kernels
@@ -157,7 +162,8 @@ def _by_shape(setup: Setup, shape: Shape, section: str, with_post: bool) -> list
 
 
 def against_rivals(setup: Setup, shape: Shape) -> list[Part]:
-    section = f"{shape.rows:,} rows of normal {shape.dtype} scores, {_KEY}"
+    rows = shape.rows * setup.copies_of(shape.rows * shape.classes)
+    section = f"{rows:,} rows of normal {shape.dtype} scores, {_KEY}"
     return [_with_x64(_by_shape, setup, shape, section, True)]
 
 
@@ -235,12 +241,14 @@ def _hard(setup: Setup, shape: Shape) -> list[Result]:
 
 def _growth(setup: Setup, shape: Shape) -> list[Result]:
     # Both sizes are too large for the cache and for the allocator to reuse, so only size differs.
+    setup = replace(setup, least_entries=0)
     small = _data(replace(shape, rows=3 * shape.rows))
     large = [np.tile(array, (10, 1)) for array in small]
 
     def variants(norm: Norm, base: str) -> Iterator[_Rival]:
-        call = _on_device(setup, _jitted(norm, setup.placement.kernel, "mask"), *large)
-        yield _Rival(f"{norm.upper()} 120M entries", call, large[0].size, (base,))
+        function = _jitted(norm, setup.placement.kernel, "mask")
+        rival, _ = _on_device(setup, f"{norm.upper()} 120M entries", function, *large)
+        yield replace(rival, compare_to=(base,))
 
     return _variants(
         setup, "Ten times the rows", str(shape), usual="12M entries", data=small, variants=variants
@@ -249,7 +257,7 @@ def _growth(setup: Setup, shape: Shape) -> list[Result]:
 
 def suite(setup: Setup) -> list[Part]:
     shapes = [Shape.of(None, *size) for size in WIDE + OTHERS]
-    section = f"4M normal float32 scores, {_KEY}"
+    section = f"{ENTRIES * setup.copies_of(ENTRIES) // 10**6}M normal float32 scores, {_KEY}"
     return [
         *(_with_x64(_by_shape, setup, shape, section, False) for shape in shapes),
         *(_with_x64(_by_input_form, setup, shape) for shape in shapes[: len(WIDE)]),

@@ -5,11 +5,14 @@ import statistics
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import TypeVar
 
 from mep_cli.jobs.solving.devices import Placement, place
 from mep_cli.kernels.signature import KernelName
 from mep_cli.rules.rows import Norm
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,12 +38,31 @@ class Setup:
     placement: Placement
     norms: tuple[Norm, ...]
     repeats: int | None
+    # An accelerator is done with 4M entries sooner than it can be asked for more. So there, rows
+    # are repeated up to this many entries, and a turn is this many calls with one wait.
+    least_entries: int = 0
+    calls: int = 1
 
     @classmethod
     def of(cls, device: str, kernel: KernelName, norm: Norm | None, repeats: int | None) -> "Setup":
-        return cls(
-            device, kernel, place(device, kernel), (norm,) if norm else ("l2", "l1"), repeats
-        )
+        placement = place(device, kernel)
+        setup = cls(device, kernel, placement, (norm,) if norm else ("l2", "l1"), repeats)
+        if placement.device.platform == "cpu":
+            return setup
+        memory = (placement.device.memory_stats() or {}).get("bytes_limit", 0)
+        return replace(setup, least_entries=min(2**27, memory // 256), calls=8)
+
+    def copies_of(self, entries: int) -> int:
+        return max(1, self.least_entries // entries)
+
+    def turn(self, call: Callable[[], T], wait: Callable[[T], object]) -> Callable[[], T]:
+        def calls_and_wait() -> T:
+            for _ in range(self.calls):
+                result = call()
+            wait(result)
+            return result
+
+        return calls_and_wait
 
     @property
     def kernels(self) -> list[KernelName]:

@@ -1,6 +1,6 @@
 """`mep bench`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import groupby
 from typing import TYPE_CHECKING, Annotated
 
@@ -98,6 +98,8 @@ def bench(
     if loss and positives:
         raise MepError("--loss has one label a row, as cross-entropy does. Leave out --positives.")
     setup = Setup.of(device, kernel, norm, repeats)
+    if rows:
+        setup = replace(setup, least_entries=0)
     parts = []
     if suite:
         parts += projections.suite(setup)
@@ -136,7 +138,7 @@ def _cells(result: "Result", rivals: list[str]) -> list[str]:
     if result.seconds is None:
         return ["", *[""] * len(rivals), result.note]
     time = (
-        f"{result.seconds * 1e9 / result.entries:.2f} ns"
+        f"{result.seconds * 1e9 / result.entries:.3g} ns"
         if result.entries
         else f"{result.seconds:.2f} s"
     )

@@ -58,7 +58,7 @@ def project(
         move: "positives" or "negatives" to move only that side.
         bounds: The least and the greatest value that a target may have; either may be infinite.
         axis: The axis of the classes.
-        kernel: "native" (C++, CPU only), "portable" (any device) or "auto".
+        kernel: "native" (CPUs and NVIDIA GPUs), "portable" (any device) or "auto".
 
     Example:
         >>> project([2.0, 3.0, 0.0], labels=0, margin=1.0).tolist()

@@ -17,10 +17,11 @@ from mep_cli.rules.rows import Status
 
 @dataclass(frozen=True)
 class Choice:
-    """A `Kernel`. With the name "auto" it is the native one on a CPU, else the portable one."""
+    """A `Kernel`. With the name "auto" it is a native one where there is one, else portable."""
 
     name: KernelName
     vector_path: str = ""
+    has_cuda: bool = False
 
     def __call__(self, rows: Rows, request: Request) -> Solution:
         return over_mapped_axes(partial(self._solve, request=request), rows)
@@ -32,12 +33,17 @@ class Choice:
 
     def _solve_freely(self, rows: Rows, request: Request) -> Solution:
         anywhere = partial(solve_anywhere, request=request)
-        on_cpu = partial(
-            over_auto_axes, partial(xla_call.solve, request=request, vector_path=self.vector_path)
-        )
-        if self.name == "auto":
-            return jax.lax.platform_dependent(rows, cpu=on_cpu, default=anywhere)
-        return on_cpu(rows) if self.name == "native" else anywhere(rows)
+        if self.name == "portable":
+            return anywhere(rows)
+        natives = {"cpu": partial(xla_call.solve_on_cpu, vector_path=self.vector_path)}
+        if self.has_cuda:
+            natives["cuda"] = partial(xla_call.solve_on_gpu)
+        branches = {
+            platform: partial(over_auto_axes, partial(solve, request=request), platform=platform)
+            for platform, solve in natives.items()
+        }
+        default = anywhere if self.name == "auto" else None
+        return jax.lax.platform_dependent(rows, **branches, default=default)
 
 
 def _without_entries(rows: Rows, request: Request) -> Solution:
@@ -61,4 +67,5 @@ def choose(name: KernelName) -> Choice:
     check_kernel(name)
     if name == "portable" or (name == "auto" and loader.why_missing()):
         return Choice("portable")
-    return Choice(name, loader.require().vector_path())
+    has_cuda = loader.has_cuda() and not xla_call.why_not_on_gpus()
+    return Choice(name, loader.require().vector_path(), has_cuda)

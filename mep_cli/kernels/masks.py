@@ -3,11 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from mep_cli.kernels.signature import Rows
-
-# Up to this many labels a row are compared with each column, which XLA fuses into the pass that
-# uses them. More are scattered into a mask.
-_COMPARED_LABELS = 32
+from mep_cli.kernels.signature import COMPARED_LABELS, Rows
 
 
 def masks_of(rows: Rows) -> tuple[jax.Array, jax.Array]:
@@ -15,7 +11,7 @@ def masks_of(rows: Rows) -> tuple[jax.Array, jax.Array]:
     shape, marks = rows.scores.shape, rows.marks
     if marks.dtype == jnp.bool_:
         marked = marks
-    elif marks.shape[-1] <= _COMPARED_LABELS:
+    elif marks.shape[-1] <= COMPARED_LABELS:  # XLA fuses this into the pass that uses it.
         columns = jax.lax.broadcasted_iota(
             jnp.int32, (1,) * (len(shape) - 1) + shape[-1:], len(shape) - 1
         )

@@ -82,17 +82,17 @@ def _partitioned(solver: Solver[T], rows: Rows) -> T:
     return jax.tree.unflatten(result_structure, call(*arrays))
 
 
-def _cpu_count() -> int:
+def _device_count(platform: str) -> int:
     try:
-        return len(jax.devices("cpu"))
+        return len(jax.devices(platform))
     except RuntimeError:  # As under JAX_PLATFORMS=cuda. The CPU's branch is traced all the same.
         return 0
 
 
-def over_auto_axes(solver: Solver[T], rows: Rows) -> T:
+def over_auto_axes(solver: Solver[T], rows: Rows, platform: str) -> T:
     """Tell the compiler that an opaque `solver` works row by row; else it gathers them."""
     mesh = jax.sharding.get_abstract_mesh()
-    if _cpu_count() <= 1 or rows.scores.ndim == 1 or mesh.manual_axes:
+    if _device_count(platform) <= 1 or rows.scores.ndim == 1 or mesh.manual_axes:
         return solver(rows)
     return _partitioned(solver, rows)
 

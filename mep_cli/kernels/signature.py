@@ -31,6 +31,9 @@ class Rows(NamedTuple):
 LEVELS = ("level", "floor", "ceiling", "lowest", "highest")
 LOSSES = ("loss", "loss_detail")
 
+# Kernels that compare each label with the columns take a mask in the place of more than this many.
+COMPARED_LABELS = 32
+
 
 @dataclass(frozen=True)
 class Request:

@@ -12,12 +12,21 @@ from mep_cli.torch import gradient, native, portable
 from mep_cli.torch.rows import masks_of
 
 
+def _why_not_native(scores: Tensor) -> str | None:
+    if scores.is_cpu:
+        return loader.why_missing()
+    if scores.is_cuda and torch.version.cuda:  # AMD's GPUs go by that name too.
+        return loader.why_no_cuda(scores.get_device())
+    return f"the native kernels run on CPUs and NVIDIA GPUs only, and not on {scores.device}"
+
+
 def _is_native(kernel: str, scores: Tensor) -> bool:
-    if kernel == "native" and not scores.is_cpu:
-        raise MepError(
-            f'the native kernel runs on CPUs only. On {scores.device}, use kernel="auto".'
-        )
-    return kernel == "native" or (kernel == "auto" and scores.is_cpu and not loader.why_missing())
+    if kernel == "portable":
+        return False
+    why_not = _why_not_native(scores)
+    if why_not and kernel == "native":
+        raise MepError(f'{why_not}. With kernel="auto" the portable one runs instead.')
+    return not why_not
 
 
 def solve(rows: Rows, request: Request, kernel: str) -> Solution:

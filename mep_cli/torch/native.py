@@ -1,13 +1,16 @@
-"""The native kernel on CPU tensors. It reads them in place, unless their rows are strided."""
+"""The native kernels on tensors. They read them in place, unless their rows are strided."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from mep_cli.kernels.arrays import dtype_of
 from mep_cli.kernels.native import c_entry
-from mep_cli.kernels.signature import LEVELS, LOSSES, Request, Rows, Solution
+from mep_cli.kernels.signature import COMPARED_LABELS, LEVELS, LOSSES, Request, Rows, Solution
 from mep_cli.rules.rows import Norm
-from mep_cli.torch.rows import new_for_rows, precision_of
+from mep_cli.torch.rows import masks_of, new_for_rows, precision_of
 
 
 def _in_c_order(tensor: Tensor, scores: Tensor) -> Tensor:
@@ -23,6 +26,10 @@ def _matrix(tensor: Tensor) -> c_entry.Matrix:
 
 def _inputs(rows: Rows) -> dict[str, Tensor]:
     """The caller must hold these for as long as the kernel runs."""
+    is_mask, n = rows.marks.dtype == torch.bool, rows.scores.shape[-1]
+    if rows.scores.is_cuda and not is_mask and rows.marks.shape[-1] > COMPARED_LABELS:
+        margin = torch.where((rows.marks >= n).any(dim=-1, keepdim=True), torch.nan, rows.margin)
+        rows = rows._replace(marks=masks_of(rows._replace(where=None))[0], margin=margin)
     inputs = {"scores": rows.scores, "margin": rows.margin.to(precision_of(rows.scores))}
     if rows.marks.dtype == torch.bool:
         inputs["mask"] = rows.marks
@@ -31,6 +38,16 @@ def _inputs(rows: Rows) -> dict[str, Tensor]:
     if rows.where is not None:
         inputs["where"] = rows.where.bool()
     return {name: _in_c_order(tensor, rows.scores) for name, tensor in inputs.items()}
+
+
+@contextmanager
+def _place_of(scores: Tensor) -> Iterator[c_entry.OnCpu | c_entry.OnGpu]:
+    if scores.is_cpu:
+        yield c_entry.OnCpu(torch.get_num_threads())
+        return
+    device = scores.get_device()
+    with torch.cuda.device(device):  # The kernel changes the current device, and this restores it.
+        yield c_entry.OnGpu(device, torch.cuda.current_stream(device).cuda_stream)
 
 
 def outputs(rows: Rows, request: Request) -> dict[str, Tensor]:
@@ -43,13 +60,10 @@ def outputs(rows: Rows, request: Request) -> dict[str, Tensor]:
         found["levels"] = new_for_rows(scores, len(LEVELS))
     if request.losses:
         found["losses"] = new_for_rows(scores, len(LOSSES))
-    c_entry.solve(
-        dtype_of(scores),
-        request.norm,
-        {name: _matrix(tensor) for name, tensor in inputs.items()},
-        {name: tensor.data_ptr() for name, tensor in found.items()},
-        torch.get_num_threads(),
-    )
+    given = {name: _matrix(tensor) for name, tensor in inputs.items()}
+    addresses = {name: tensor.data_ptr() for name, tensor in found.items()}
+    with _place_of(scores) as place:
+        c_entry.solve(dtype_of(scores), request.norm, given, addresses, place)
     return found
 
 
@@ -67,7 +81,6 @@ def gradient(rows: Rows, levels: Tensor, losses: Tensor, weights: Tensor, norm: 
     )
     given: dict[str, c_entry.Matrix | int] = {name: _matrix(each) for name, each in inputs.items()}
     given |= {"levels": levels.data_ptr(), "losses": losses.data_ptr()}
-    c_entry.gradient(
-        dtype_of(scores), norm, given, _matrix(weights), found.data_ptr(), torch.get_num_threads()
-    )
+    with _place_of(scores) as place:
+        c_entry.gradient(dtype_of(scores), norm, given, _matrix(weights), found.data_ptr(), place)
     return found

@@ -1,4 +1,3 @@
-from contextlib import nullcontext
 from functools import partial
 
 import jax
@@ -7,7 +6,7 @@ import numpy as np
 import optax
 import pytest
 from jax.test_util import check_grads
-from support.cases import digits_like, expected, hard_rows, losses_and_gradient, on_cpu
+from support.cases import digits_like, expected, hard_rows, losses_and_gradient, where_it_runs
 from support.loss_cases import INVALID
 
 from mep_cli import gap, levels, loss, project
@@ -138,7 +137,7 @@ def test_both_kernels_give_the_distance_to_the_projection(n, norm, x64):
     gradients = []
     for kernel in ("native", "portable"):
         losses = partial(loss, margin=0.5, norm=norm, kernel=kernel)
-        with on_cpu() if kernel == "native" else nullcontext():
+        with where_it_runs(kernel):
             value, gradient = losses_and_gradient(losses, scores, mask=mask)
         np.testing.assert_allclose(value, distance, rtol=1e-8)
         gradients.append(gradient)

@@ -26,8 +26,8 @@ LIMITS = [
 
 
 @pytest.fixture
-def place(kernel, torch_device):
-    return partial(to_tensor, device="cpu" if kernel == "native" else torch_device)
+def place(torch_device):
+    return partial(to_tensor, device=torch_device)
 
 
 def theirs(name, *arrays, **options):

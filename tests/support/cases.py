@@ -1,5 +1,7 @@
 """Seeded rows of the kinds that break solvers."""
 
+from contextlib import nullcontext
+
 import ml_dtypes
 import numpy as np
 
@@ -70,6 +72,13 @@ def on_cpu():
     import jax
 
     return jax.default_device(jax.devices("cpu")[0])
+
+
+def where_it_runs(kernel):
+    import jax
+
+    platform = getattr(jax.config.jax_default_device, "platform", "cpu")
+    return on_cpu() if kernel == "native" and platform == "tpu" else nullcontext()
 
 
 def expected(scores, mask, margin=0.3, **options):

@@ -5,7 +5,7 @@ from functools import partial
 import ml_dtypes
 import numpy as np
 
-from support.cases import on_cpu
+from support.cases import where_it_runs
 
 
 class Jax:
@@ -27,9 +27,7 @@ class Jax:
         self._numpy = partial(jax.tree.map, np.asarray)
 
     def call(self, name, *arrays, **options):
-        if options.get("kernel") != "native":
-            return self._numpy(getattr(self._module, name)(*arrays, **options))
-        with on_cpu():
+        with where_it_runs(options.get("kernel")):
             return self._numpy(getattr(self._module, name)(*arrays, **options))
 
     def targets_and_levels(self, scores, mask, **options):
@@ -68,20 +66,17 @@ class Torch:
 
         self._module, self._device = mep_cli.torch, device
 
-    def _tensor(self, array, options):
-        return to_tensor(array, "cpu" if options.get("kernel") == "native" else self._device)
-
     def call(self, name, scores, *arrays, **options):
         options |= {"reduction": "none"} if name == "loss" else {}
         return to_numpy(
-            getattr(self._module, name)(self._tensor(scores, options), *arrays, **options)
+            getattr(self._module, name)(to_tensor(scores, self._device), *arrays, **options)
         )
 
     def targets_and_levels(self, scores, mask, **options):
         return tuple(self.call(name, scores, mask, **options) for name in ("project", "levels"))
 
     def loss_and_gradients(self, scores, margin, **options):
-        x, m = (self._tensor(array, options).requires_grad_() for array in (scores, margin))
+        x, m = (to_tensor(array, self._device).requires_grad_() for array in (scores, margin))
         value = self._module.loss(x, margin=m, reduction="sum", **options)
         value.backward()
         return to_numpy((value, x.grad, m.grad))

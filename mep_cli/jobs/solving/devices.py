@@ -10,6 +10,7 @@ from jax.extend.backend import clear_backends
 from mep_cli.forks import has_jax_started
 from mep_cli.kernels.choice import choose
 from mep_cli.kernels.native import loader
+from mep_cli.kernels.native.xla_call import why_not_on_gpus
 from mep_cli.kernels.signature import KernelName
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note
@@ -90,14 +91,12 @@ def place(device: str, kernel: KernelName, is_float64: bool = False) -> Placemen
         chosen, index = _devices(device, "cpu")[0], 0
         note = Note("A TPU cannot project float64, so the CPU did. With --dtype float32 it can.")
     on_cpu = chosen.platform == "cpu"
-    if kernel == "native" and not on_cpu:
-        raise MepError(
-            "the native kernel runs on CPUs only. Use --kernel portable or --device cpu."
-        )
+    why_not_native = loader.why_missing() or (None if on_cpu else why_not_on_gpus())
+    if kernel == "native" and not on_cpu and why_not_native:
+        raise MepError(f"{why_not_native}. Otherwise use --kernel portable or --device cpu.")
     if kernel == "auto":
-        why_missing = loader.why_missing()
-        kernel = "native" if on_cpu and not why_missing else "portable"
-        if on_cpu and why_missing:
-            note = Note(f"The portable kernel ran, which is slower: {why_missing}.")
+        kernel = "portable" if why_not_native else "native"
+        if why_not_native and chosen.platform != "tpu":
+            note = note or Note(f"The portable kernel ran, which is slower: {why_not_native}.")
     name = chosen.platform if on_cpu and not index else f"{chosen.platform}:{index}"
-    return Placement(chosen, name, kernel, choose(kernel).vector_path, note)
+    return Placement(chosen, name, kernel, choose(kernel).vector_path if on_cpu else "", note)

@@ -1,1 +1,1 @@
-"""The C++ kernel for CPUs, with one way in from XLA and one from plain C."""
+"""The compiled kernels for CPUs and for CUDA. Each has a way in from XLA and one from plain C."""

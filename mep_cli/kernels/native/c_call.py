@@ -65,6 +65,6 @@ def _solve_freely(rows: Rows, request: Request, threads: int | None) -> Solution
         request.norm,
         {name: (array.ctypes.data, len(array), array.shape[1]) for name, array in inputs.items()},
         {name: array.ctypes.data for name, array in outputs.items() if array is not None},
-        threads or usable_cores(),
+        c_entry.OnCpu(threads or usable_cores()),
     )
     return Solution.unpack(**outputs)

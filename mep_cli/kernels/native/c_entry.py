@@ -1,7 +1,8 @@
-"""The native kernel's C entry points, for any memory. It loads no JAX."""
+"""The native kernels' C entry points, for any memory. It loads no JAX."""
 
 import ctypes
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,10 +32,25 @@ class _Call(ctypes.Structure):
     )
 
 
-def _run(name: str, call: _Call, threads: int, *more: object) -> None:
+class OnCpu(NamedTuple):
+    threads: int
+
+
+class OnGpu(NamedTuple):
+    device: int
+    stream: int  # The work is put on it, and is not waited for.
+
+
+def _run(job: str, call: _Call, place: OnCpu | OnGpu, *more: object) -> None:
+    """`job` is "solve" or "gradient"."""
+    if isinstance(place, OnGpu):
+        entry = getattr(loader.require_cuda(place.device), f"mep_cuda_{job}_v1")
+        if error := entry(ctypes.byref(call), *more, place.device, ctypes.c_void_p(place.stream)):
+            raise RuntimeError(f"the CUDA kernel did not start: {error.decode()}")
+        return
     library = loader.require()
-    entry = getattr(library.handle, name)
-    outcome = entry(ctypes.byref(call), *more, library.vector_path().encode(), threads)
+    entry = getattr(library.handle, f"mep_{job}_v1")
+    outcome = entry(ctypes.byref(call), *more, library.vector_path().encode(), place.threads)
     if outcome == _OUT_OF_MEMORY:
         raise MemoryError("the native kernel ran out of memory")
     if outcome != _DONE:
@@ -48,14 +64,10 @@ def solve(
     norm: str,
     inputs: Mapping[str, Matrix],
     outputs: Mapping[str, int],
-    threads: int,
+    place: OnCpu | OnGpu,
 ) -> None:
     """`inputs` and `outputs` go by the names in `mep_call`. An output is an address."""
-    _run(
-        loader.C_ENTRY,
-        _Call(_DTYPES.index(dtype), _NORMS.index(norm), **inputs, **outputs),
-        threads,
-    )
+    _run("solve", _Call(_DTYPES.index(dtype), _NORMS.index(norm), **inputs, **outputs), place)
 
 
 def gradient(
@@ -64,14 +76,8 @@ def gradient(
     inputs: Mapping[str, Matrix | int],
     weights: Matrix,
     output: int,
-    threads: int,
+    place: OnCpu | OnGpu,
 ) -> None:
     """`inputs` also has the addresses of the levels and the losses that `solve` wrote."""
     call = _Call(_DTYPES.index(dtype), _NORMS.index(norm), **inputs)
-    _run(
-        loader.GRADIENT_ENTRY,
-        call,
-        threads,
-        ctypes.byref(_Operand(*weights)),
-        ctypes.c_void_p(output),
-    )
+    _run("gradient", call, place, ctypes.byref(_Operand(*weights)), ctypes.c_void_p(output))

@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.20)
 project(mep_native LANGUAGES CXX)
 
 set(MEP_SELF_TEST "" CACHE FILEPATH "Build this program on the numerical code, instead of the library")
@@ -9,7 +9,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Exactness needs each operation rounded as written. Lanes without a row compute on leftovers,
 # whose integers may wrap.
-add_compile_options(-ffp-contract=off -fwrapv -fno-strict-aliasing -Wall -Wno-parentheses -Wno-psabi)
+string(APPEND CMAKE_CXX_FLAGS " -ffp-contract=off -fwrapv -fno-strict-aliasing")
+string(APPEND CMAKE_CXX_FLAGS " -Wall -Wno-parentheses -Wno-psabi")
 
 find_package(Threads REQUIRED)
 link_libraries(Threads::Threads)
@@ -46,3 +47,5 @@ add_library(mep_native MODULE xla_entry.cc ${objects})
 set_target_properties(mep_native PROPERTIES SUFFIX .so)
 target_include_directories(mep_native SYSTEM PRIVATE ${jaxlib}/include)
 install(TARGETS mep_native LIBRARY DESTINATION mep_cli/kernels/native)
+
+add_subdirectory(cuda)

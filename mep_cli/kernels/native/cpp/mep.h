@@ -1,4 +1,4 @@
-/* The native kernel's plain C entry point. `c_call.py` mirrors these types. */
+/* The native kernel's plain C entry points. `c_entry.py` mirrors these types. */
 #ifndef MEP_H
 #define MEP_H
 
@@ -53,6 +53,17 @@ int mep_solve_v1(const mep_call* call, const char* vector_path, int threads);
  * precision. The rest is as for mep_solve_v1. */
 int mep_gradient_v1(const mep_call* call, const mep_operand* weights, void* gradients,
                     const char* vector_path, int threads);
+
+/* The rest is in the CUDA library. Each returns null, or words for what went wrong. */
+
+/* Whether the kernels can run on a device. */
+const char* mep_cuda_check_v1(int device);
+
+/* As above, on that device's memory. They make it the thread's current device, put the work on
+ * `stream`, which is a cudaStream_t, and do not wait for it. */
+const char* mep_cuda_solve_v1(const mep_call* call, int device, void* stream);
+const char* mep_cuda_gradient_v1(const mep_call* call, const mep_operand* weights, void* gradients,
+                                 int device, void* stream);
 
 #pragma GCC visibility pop
 

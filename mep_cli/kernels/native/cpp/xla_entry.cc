@@ -1,4 +1,4 @@
-// The XLA custom call: turns buffers into a Task and solves it on XLA's threads.
+// The XLA custom call: solves its rows on XLA's threads.
 #include <algorithm>
 #include <memory>
 #include <optional>
@@ -9,12 +9,10 @@
 #endif
 
 #include "spans.h"
-#include "xla/ffi/api/ffi.h"
+#include "xla_task.h"
 
 namespace mep {
 namespace {
-
-namespace ffi = xla::ffi;
 
 // Whoever finishes the last span completes the call. Nobody waits, so a busy pool or a pool of one
 // thread cannot hang it.
@@ -31,33 +29,6 @@ struct Run {
     }
   }
 };
-
-std::optional<Dtype> dtype_of(ffi::DataType type) {
-  switch (type) {
-    case ffi::F16:
-      return Dtype::kFloat16;
-    case ffi::BF16:
-      return Dtype::kBfloat16;
-    case ffi::F32:
-      return Dtype::kFloat32;
-    case ffi::F64:
-      return Dtype::kFloat64;
-    default:
-      return std::nullopt;
-  }
-}
-
-// An operand whose last axis is empty stands for an absent one.
-Operand operand_of(const ffi::AnyBuffer& buffer, int64_t score_rows) {
-  const int64_t width = buffer.dimensions().back();
-  if (width == 0) return {};
-  const int64_t rows = buffer.element_count() / width;
-  return {buffer.untyped_data(), rows, width, score_rows / rows};
-}
-
-void* wanted(ffi::Result<ffi::AnyBuffer>& result) {
-  return result->element_count() ? result->untyped_data() : nullptr;
-}
 
 // An output this large is mapped afresh for each call, and faulting it in 4 kB at a time would take
 // several times as long as the projection. NumPy gives its large arrays the same advice.
@@ -79,33 +50,20 @@ ffi::Future Project(ffi::ThreadPool pool, ffi::AnyBuffer scores, ffi::AnyBuffer 
   const auto run = std::make_shared<Run>();
   ffi::Future future(run->promise);
   const ProjectRows project_rows = find_vector_path(path);
-  const auto dtype = dtype_of(scores.element_type());
-  if (!project_rows || !dtype) {
-    run->promise.SetError(ffi::Error::InvalidArgument("mep: no such vector path or dtype here"));
-    return future;
-  }
-  const int64_t rows = status->element_count(), classes = scores.dimensions().back();
+  const int64_t rows = status->element_count();
   if (scores.element_count() == 0) {
     std::fill_n(status->typed_data<uint8_t>(), rows, kSkipped);
     run->promise.SetAvailable();
     return future;
   }
+  const auto task = task_of(scores, marks, where, margin, norm, status, targets, levels, losses);
+  if (!project_rows || !task) {
+    run->promise.SetError(ffi::Error::InvalidArgument("mep: no such vector path or dtype here"));
+    return future;
+  }
+  ask_for_huge_pages(task->targets, targets->size_bytes());
 
-  Task task{};
-  task.dtype = *dtype;
-  task.norm = norm == "l1" ? Norm::kL1 : Norm::kL2;
-  task.classes = classes;
-  task.scores = scores.untyped_data();
-  (marks.element_type() == ffi::PRED ? task.mask : task.labels) = operand_of(marks, rows);
-  task.where = operand_of(where, rows);
-  task.margin = operand_of(margin, rows);
-  task.status = status->typed_data<uint8_t>();
-  task.targets = wanted(targets);
-  ask_for_huge_pages(task.targets, targets->size_bytes());
-  task.levels = wanted(levels);
-  task.losses = wanted(losses);
-
-  const int64_t spans = run->spans.emplace(task, project_rows, rows).count();
+  const int64_t spans = run->spans.emplace(*task, project_rows, rows).count();
   for (int64_t helpers = std::min(pool.num_threads(), spans) - 1; helpers > 0; --helpers) {
     pool.Schedule([run] { run->work(); });
   }
