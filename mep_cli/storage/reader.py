@@ -4,7 +4,9 @@ import io
 import mmap
 import os
 import stat
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from copy import copy
 from typing import Any
 
@@ -13,6 +15,7 @@ from mep_cli.storage.errors import reading
 from mep_cli.storage.scratch import Spool
 
 _READ_BYTES = 2**20
+_RELEASE_SECONDS = 0.005
 
 
 def widen_pipe(descriptor: int) -> None:
@@ -151,6 +154,21 @@ class ByteReader:
         """Take what was touched of the last map out of memory. It can still be read."""
         if self._map:
             self._map.madvise(mmap.MADV_DONTNEED)
+
+    @contextmanager
+    def releasing_mapped(self) -> Iterator[None]:
+        """Calls `release_mapped` again and again, for one long call that goes through a map."""
+        done = threading.Event()
+
+        def release() -> None:
+            while not done.wait(_RELEASE_SECONDS):
+                self.release_mapped()
+
+        threading.Thread(target=release, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
     def seek(self, position: int) -> None:
         self.position, self._peeked = position, b""

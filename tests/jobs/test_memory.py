@@ -8,6 +8,7 @@ import pytest
 from support.cases import digits_like, expected
 from support.files import WRITERS, write_stream
 
+from mep_cli.formats.arrow import ipc
 from mep_cli.formats.interface import CHUNK_BYTES
 from mep_cli.formats.tables.table import Table
 from mep_cli.jobs.solving import jitted
@@ -63,6 +64,28 @@ def test_rows_that_are_sorted_by_length(suffix, held, mep):
     pq.write_table(table, "in.parquet") if suffix == "parquet" else write_stream("in.arrows", table)
     assert mep(f"stats in.{suffix} --top 1 --json").json["rows"] == len(lengths)
     assert max(size for _, size in held) <= 1.25 * CHUNK_BYTES
+
+
+@pytest.mark.parametrize("open_writer", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_one_large_compressed_batch_is_held_at_a_time(open_writer, mep, monkeypatch):
+    monkeypatch.setattr(ipc, "_LARGEST_HELD_BATCH", 2**16)
+    peaks, parts = [], ipc.IpcFile._parts
+
+    def watched(*arguments, **options):
+        peaks.append(pa.total_allocated_bytes())
+        return parts(*arguments, **options)
+
+    monkeypatch.setattr(ipc.IpcFile, "_parts", watched)
+    rows = pa.FixedSizeListArray.from_arrays(np.tile([2.0, 3.0], 2**16), 2)
+    batch = pa.record_batch({"x": rows, "tag": pa.array(["a"] * len(rows)).dictionary_encode()})
+    with open_writer("in", batch.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as file:
+        for _ in range(3):
+            file.write_batch(batch)
+    mep("project in --positive-columns 0 --margin 1 --chunk-rows 4096 -o t.feather")
+    assert max(peaks) - peaks[0] < batch.nbytes / 2
+    written = pa.ipc.open_file("t.feather").read_all()
+    assert written.num_rows == 3 * len(rows)
+    assert written.slice(written.num_rows - 1).to_pylist() == [{"x": [3, 2], "tag": "a"}]
 
 
 def test_many_widths_share_few_programs(mep, caplog, tmp_path):

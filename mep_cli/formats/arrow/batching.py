@@ -35,6 +35,14 @@ def split(batch: pa.RecordBatch, plan: ReadPlan) -> Iterator[pa.RecordBatch]:
         yield from [part] if plan.chunk_rows else _halved(part)  # Its items may differ in size.
 
 
+def copied(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """With buffers of its own, where Arrow can copy its types."""
+    try:
+        return pa.concat_batches([batch])
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return batch
+
+
 def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
     try:
         return [pa.concat_batches(batches)] if len(batches) > 1 else batches

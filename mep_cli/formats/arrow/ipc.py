@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from itertools import chain, islice
+from contextlib import nullcontext
 
 import pyarrow as pa
 
@@ -65,6 +65,8 @@ class IpcFile(ArrowTable):
     def __init__(self, reader: ByteReader, options: OpenOptions) -> None:
         self.format = "arrow" if reader.peek(4) == NEXT else "feather"
         self.codec: str | None = None  # Known once a batch has been read.
+        self._is_plain = False  # Whether it is known not to be compressed.
+        self._next: pa.RecordBatch | None = None
         with reading_arrow(reader.name):
             if self.format == "arrow":
                 messages = _Messages(reader, self._inspect)
@@ -125,19 +127,35 @@ class IpcFile(ArrowTable):
                 "or save each to its own file in one folder."
             )
 
+    def _peek(self) -> pa.RecordBatch | None:
+        """The next batch that has rows. It stays the next until `_next` is cleared."""
+        while not self._next:
+            # Arrow unpacks a batch in one call, which would bring all of its map into memory.
+            with nullcontext() if self._is_plain else self.reader.releasing_mapped():
+                self._next = next(self._stored, None)
+            self._is_plain = not self.codec
+            if self._next is None:
+                return None
+            self._next.validate(full=True)
+        return self._next
+
     def first_items(self, column: int) -> pa.Array:
         with reading_arrow(self.name):
-            head = list(islice(filter(len, self._stored), 1))
-            self._stored = chain(head, self._stored)
-            for batch in head:
-                batch.validate(full=True)
-                return batch.column(column)
-        return pa.nulls(0)
+            batch = self._peek()
+        return batch.column(column) if batch else pa.nulls(0)
+
+    def _parts(self, batch: pa.RecordBatch, plan: ReadPlan, must_copy: bool) -> Iterator[Batch]:
+        for part in batching.split(batch, plan):
+            columns = (batching.copied(part) if must_copy else part).columns
+            yield ArrowBatch(self, dict(enumerate(columns)))
+            self.reader.release_mapped()
 
     def batches(self, plan: ReadPlan) -> Iterator[Batch]:
+        """A large batch that was unpacked has to go before the next, so no slice may keep it."""
         with reading_arrow(self.name):
-            for batch in self._stored:
-                batch.validate(full=True)
-                for part in batching.split(batch, plan):
-                    yield ArrowBatch(self, dict(enumerate(part.columns)))
-                    self.reader.release_mapped()
+            while batch := self._peek():
+                is_large = bool(self.codec) and batch.get_total_buffer_size() > _LARGEST_HELD_BATCH
+                yield from self._parts(batch, plan, must_copy=is_large)
+                self._next = batch = None
+                if is_large:
+                    pa.default_memory_pool().release_unused()
