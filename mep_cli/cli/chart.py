@@ -84,5 +84,5 @@ def saving_chart(
     if not find_spec("matplotlib"):
         raise MepError("--plot needs matplotlib. In mep's folder, run: pip install '.[plot]'")
     check_not_an_input(path, sources.paths)
-    with open_output(path) as output:
+    with open_output(path, flag="--plot") as output:
         yield lambda found, report: output.write(_draw(found, report, kind))

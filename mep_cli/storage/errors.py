@@ -9,11 +9,11 @@ from contextlib import contextmanager
 
 from mep_cli.rules.errors import MepError, SystemFailure
 
-_ADVICE = {
-    errno.ENOSPC: "Free some space, or write elsewhere.",
-    errno.EDQUOT: "Free some space, or write elsewhere.",
-    errno.EFBIG: "Raise the limit on file size, or write elsewhere.",
-    errno.ENOENT: "Create its folder first, or write elsewhere.",
+_FIXES = {
+    errno.ENOSPC: "Free some space",
+    errno.EDQUOT: "Free some space",
+    errno.EFBIG: "Raise the limit on file size",
+    errno.ENOENT: "Create its folder first",
 }
 
 
@@ -59,11 +59,15 @@ def spooling(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def writing(name: str) -> Iterator[None]:
+def writing(name: str, flag: str = "-o") -> Iterator[None]:
+    """`flag` is the option that says where to write."""
     try:
         yield
     except BrokenPipeError:
         raise
     except OSError as error:
-        advice = _ADVICE.get(error.errno or 0, "Write elsewhere.")
+        fix = _FIXES.get(error.errno or 0)
+        advice = (
+            f"{fix}, or write elsewhere with {flag}." if fix else f"Write elsewhere with {flag}."
+        )
         raise SystemFailure(f"{name}: cannot be written: {_in_words(error)}. {advice}") from None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mep_cli.rules.errors import MepError
 from mep_cli.storage.errors import reading
+from mep_cli.storage.paths import STANDARD_INPUT, status_if_any
 
 _END_BYTES = 2**16
 
@@ -36,11 +37,10 @@ class Identity(NamedTuple):
 
 
 def size_and_date(path: str) -> tuple[int, int] | None:
-    try:
-        status = os.fstat(0) if path == "-" else os.stat(path)
-    except OSError:
+    status = status_if_any(path, STANDARD_INPUT)
+    if status is None or not stat.S_ISREG(status.st_mode):
         return None
-    return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+    return status.st_size, status.st_mtime_ns
 
 
 class Watch:

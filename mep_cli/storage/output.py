@@ -23,8 +23,8 @@ class Output(ABC):
 
     can_rewrite = False
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, flag: str) -> None:
+        self.name, self.flag = name, flag
         self.descriptor = -1
         self.written = 0
         self.identity: Identity | None = None  # Of the committed file.
@@ -41,7 +41,7 @@ class Output(ABC):
     def write(self, data: bytes | memoryview) -> int:
         view = memoryview(data).cast("B")
         size = len(view)
-        with writing(self.name):
+        with writing(self.name, self.flag):
             while view:
                 try:
                     count = os.write(self.descriptor, view)
@@ -52,7 +52,7 @@ class Output(ABC):
         return size
 
     def rewrite_start(self, data: bytes) -> None:
-        with writing(self.name):
+        with writing(self.name, self.flag):
             os.lseek(self.descriptor, 0, os.SEEK_SET)
             self.write(data)
             os.lseek(self.descriptor, 0, os.SEEK_END)
@@ -62,10 +62,10 @@ class Output(ABC):
         """It is committed if the `with` block ends well, and abandoned otherwise."""
         with on_signal(self.abandon):
             try:
-                with writing(self.name):
+                with writing(self.name, self.flag):
                     self.open()
                 yield self
-                with writing(self.name):
+                with writing(self.name, self.flag):
                     self.commit()
             except BaseException:
                 self.abandon()
@@ -76,8 +76,8 @@ class Output(ABC):
 
 
 class StreamOutput(Output):
-    def __init__(self, path: str, is_binary: bool, failure_mark: bytes) -> None:
-        super().__init__("standard output" if is_standard_output(path) else path)
+    def __init__(self, path: str, flag: str, is_binary: bool, failure_mark: bytes) -> None:
+        super().__init__("standard output" if is_standard_output(path) else path, flag)
         self._path, self._is_binary, self._failure_mark = path, is_binary, failure_mark
 
     def open(self) -> None:
@@ -86,9 +86,10 @@ class StreamOutput(Output):
         else:
             self.descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND)
         if self._is_binary and os.isatty(self.descriptor):
+            as_text = ", or ask for text with --to csv" if self.flag == "-o" else ""
             raise MepError(
-                "binary output would go to a terminal. Redirect it, name a file, or ask for a "
-                "format that is text."
+                f"binary output would go to a terminal. Redirect it, or name a file with "
+                f"{self.flag}{as_text}."
             )
         widen_pipe(self.descriptor)
 
@@ -110,8 +111,8 @@ class FileOutput(Output):
 
     can_rewrite = True
 
-    def __init__(self, path: str, sync_folder: bool) -> None:
-        super().__init__(path)
+    def __init__(self, path: str, flag: str, sync_folder: bool) -> None:
+        super().__init__(path, flag)
         self._path = os.path.realpath(path)  # Through a link, as a redirection would write.
         self._folder, base = os.path.split(self._path)
         self._temporary = os.path.join(self._folder, f".{base[:48]}.{os.urandom(6).hex()}.mep-tmp")
@@ -169,9 +170,17 @@ class FileOutput(Output):
 
 
 def open_output(
-    path: str, *, is_binary: bool = True, failure_mark: bytes = b"", sync_folder: bool = True
+    path: str,
+    *,
+    flag: str = "-o",
+    is_binary: bool = True,
+    failure_mark: bytes = b"",
+    sync_folder: bool = True,
 ) -> AbstractContextManager[Output]:
-    """`failure_mark` ends a stream that is abandoned, where it would otherwise look whole."""
+    """`flag` is the option that named the path, for messages.
+
+    `failure_mark` ends a stream that is abandoned, where it would otherwise look whole.
+    """
     if is_stream(path):
-        return StreamOutput(path, is_binary, failure_mark).opened()
-    return FileOutput(path, sync_folder).opened()
+        return StreamOutput(path, flag, is_binary, failure_mark).opened()
+    return FileOutput(path, flag, sync_folder).opened()

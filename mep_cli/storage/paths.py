@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from mep_cli.rules.errors import MepError
 from mep_cli.storage.errors import reading
 
-_STANDARD_INPUT, _STANDARD_OUTPUT = 0, 1
+STANDARD_INPUT, STANDARD_OUTPUT = 0, 1
 
 exists = os.path.exists
 is_taken = os.path.lexists  # Also by a link that leads nowhere.
@@ -22,7 +22,8 @@ def status_of(path: str) -> os.stat_result:
         return os.stat(path)
 
 
-def _status(path: str, descriptor: int) -> os.stat_result | None:
+def status_if_any(path: str, descriptor: int) -> os.stat_result | None:
+    """`descriptor` is what "-" stands for."""
     try:
         return os.fstat(descriptor) if path == "-" else os.stat(path)
     except OSError:
@@ -35,17 +36,17 @@ def is_standard_output(path: str) -> bool:
 
 def is_stream(path: str) -> bool:
     """Whether `path` is written in place: a pipe, a device, or a descriptor that we were given."""
-    status = _status(path, _STANDARD_OUTPUT)
+    status = status_if_any(path, STANDARD_OUTPUT)
     given = absolute(path).startswith(("/dev/fd/", "/proc/self/fd/", "/dev/stderr"))
     return is_standard_output(path) or given or bool(status and not stat.S_ISREG(status.st_mode))
 
 
 def check_not_an_input(output: str, inputs: Iterable[str]) -> None:
-    ours = _status(output, _STANDARD_OUTPUT)
+    ours = status_if_any(output, STANDARD_OUTPUT)
     if ours is None or stat.S_IFMT(ours.st_mode) not in (stat.S_IFREG, stat.S_IFIFO):
         return
     for path in inputs:
-        theirs = _status(path, _STANDARD_INPUT)
+        theirs = status_if_any(path, STANDARD_INPUT)
         if theirs and os.path.samestat(ours, theirs):
             name = "standard output" if output == "-" else output
             raise MepError(

@@ -93,7 +93,7 @@ def test_a_failed_write(output, intact, refused):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (5_000_000, limits[1]))
     try:
-        refused(f"project s.npy {REST} -o {output}", f"{output}: cannot be written")
+        refused(f"project s.npy {REST} -o {output}", f"{output}: cannot be written", "with -o")
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 

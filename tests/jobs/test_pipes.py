@@ -147,4 +147,4 @@ def test_on_a_terminal(mep, monkeypatch):
     assert status == 0 and "Projecting" in shown and "s.mep.npy" in shown and "-o -" not in shown
     assert on_a_terminal(f"project s.npy {REST} -q") == (0, "")
     status, shown = on_a_terminal(f"project s.npy {REST} -o -")
-    assert status == 2 and "terminal" in shown
+    assert status == 2 and "terminal" in shown and "--to csv" in shown
