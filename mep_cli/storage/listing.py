@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from mep_cli.rules.errors import MepError
 from mep_cli.storage.errors import reading
 
 
@@ -69,7 +68,4 @@ def list_files(dataset: str) -> list[str]:
         path for match in matches for path in (_walk(match) if os.path.isdir(match) else [match])
     )
     names = {os.path.relpath(path, root) for path in paths}
-    found = sorted((name for name in names if not _is_hidden(name)), key=lambda n: (_natural(n), n))
-    if not found:
-        raise MepError(f"{dataset}: has no files, but for any that start with _ or a dot.")
-    return found
+    return sorted((name for name in names if not _is_hidden(name)), key=lambda n: (_natural(n), n))

@@ -106,6 +106,15 @@ def test_only_the_live_files_of_a_delta_table(mep, refused):
     refused(f"project in {JOB} -o other", "Delta Lake", "checkpoint")
 
 
+@pytest.mark.parametrize("is_vacuumed", [False, True])
+def test_a_delta_table_whose_rows_were_all_deleted(is_vacuumed, mep):
+    if not is_vacuumed:
+        save("in/0.parquet", TABLE)
+    commit(0, {"add": {"path": "0.parquet"}})
+    commit(1, {"remove": {"path": "0.parquet"}})
+    assert projected(mep)["rows"] == mep("stats in --labels :y --json").json["rows"] == 0
+
+
 @pytest.mark.parametrize(
     ("sign", "name"),
     [("metadata/v1.metadata.json", "Iceberg"), (".hoodie/hoodie.properties", "Hudi")],

@@ -49,6 +49,11 @@ def _live_in_delta(table: str) -> set[str]:
     return {os.path.join(table, name) for name in live}
 
 
+def is_empty_delta(folder: str) -> bool:
+    """Whether it is a Delta Lake table that has no live file, as after all rows were deleted."""
+    return paths.is_folder(os.path.join(folder, _DELTA_LOG)) and not _live_in_delta(folder)
+
+
 def _possible_tables(files: Iterable[str], root: str) -> Iterator[str]:
     """The folders that hold the files, up to `root`, and on up through partitions."""
     folders = {os.path.dirname(path) for path in files}

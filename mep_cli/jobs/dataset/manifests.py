@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from mep_cli.formats.registry import by_suffix
-from mep_cli.jobs.dataset.lakehouses import removed_files
+from mep_cli.jobs.dataset.lakehouses import is_empty_delta, removed_files
+from mep_cli.jobs.dataset.record import Record
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note, warning
 from mep_cli.storage import listing, paths
@@ -114,22 +115,32 @@ def _follow_card(contents: Contents) -> None:
         contents.pass_over(unlisted, f"that {CARD} does not list", any(map(by_suffix, unlisted)))
 
 
+def _check_is_an_empty_table(dataset: str, names: list[str]) -> None:
+    """Only its log or its record can tell one from a folder that was named by mistake."""
+    if is_empty_delta(listing.root_of(dataset)) or Record(dataset).expects_no_files():
+        return
+    if not names:
+        raise MepError(f"{dataset}: has no files, but for any that start with _ or a dot.")
+    raise MepError(
+        f"{dataset}: has no file that is part of its data, only such as {names[0]}. If that is "
+        "data, name its suffix in a glob."
+    )
+
+
 def contents_of(dataset: str) -> Contents:
     names, root = listing.list_files(dataset), listing.root_of(dataset)
     names_a_suffix = listing.is_glob(dataset) and re.search(r"\.\w+$", dataset)
     papers = {n for n in names if _PAPERS.fullmatch(os.path.basename(n)) and not names_a_suffix}
     contents = Contents(root, [name for name in names if name not in papers])
-    contents.pass_over(removed_files(root, names), "that are no longer in the Delta Lake table")
+    removed = removed_files(root, names)
+    contents.pass_over(removed, "that are no longer in the Delta Lake table")
     if paths.is_folder(dataset):  # A glob is the user's own list.
         _follow_saved_datasets(contents, names)
         _follow_indexes(contents, names)
         if CARD in names:
             _follow_card(contents)
-    if not contents.shards:
-        raise MepError(
-            f"{dataset}: has no file that is part of its data, only such as {names[0]}. If that is "
-            "data, name its suffix in a glob."
-        )
+    if not contents.shards and not removed:
+        _check_is_an_empty_table(dataset, names)
     if others := sorted(papers - set(contents.manifests)):
         passed = f"{len(others):,} file(s) that are not named like data were passed over"
         contents.notes.append(Note(f"{root}: {passed}, such as {others[0]}."))

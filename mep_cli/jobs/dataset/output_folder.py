@@ -32,11 +32,11 @@ def parse_turn(text: str) -> slice:
 
 
 def _check_outputs(sources: Sources, shards: list[Shard], names: list[str], job: ShardJob) -> None:
-    name, count = Counter(names).most_common(1)[0]
-    if count > 1:
-        raise MepError(
-            f"{count} shards would be written as {name}. Narrow the dataset with a glob."
-        )
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise MepError(
+                f"{count} shards would be written as {name}. Narrow the dataset with a glob."
+            )
     folder = paths.real(job.folder)
     for source in {source.path: source for source in sources.all.values()}.values():
         if source.is_dataset and any(

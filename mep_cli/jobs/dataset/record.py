@@ -145,6 +145,10 @@ class Record:
         """Whether it had no rows, and so got no output."""
         return any(entry.output == _NO_OUTPUT for entry in self._entries(shard))
 
+    def expects_no_files(self) -> bool:
+        """Whether the folder has a record, and no shard in it had any rows."""
+        return paths.is_folder(self._root) and all(map(self.is_empty, self.expected()))
+
     def finished(self, shard: str, recipe: Recipe) -> list[int] | None:
         """The row counts, if the output that is there now was made by `recipe`."""
         wanted = (recipe.options_digest, list(recipe.inputs.values()))
