@@ -92,8 +92,11 @@ class File(ABC):
     # Of delimited text only.
     delimiter: str | None = None
     header_names: tuple[str, ...] | None = None
-    first_row_is_doubtful = False  # Whether it could as well be a header.
-    count_hint = ""  # What to try if it has a row more or less than another file.
+    # What to raise or say if no other file has its count of rows, which would show a wrong guess.
+    header_doubt: MepError | Note | None = None
+    # What to try if its count of rows is not that of another file.
+    if_too_few_rows = ""
+    if_too_many_rows = ""
 
     def __init__(self, reader: ByteReader, options: OpenOptions) -> None:
         self.reader, self.options = reader, options
@@ -110,6 +113,10 @@ class File(ABC):
 
     def has_spare_keys(self, name: str) -> bool:
         """Whether that is a column of integers or strings, once, that no array reads."""
+        return False
+
+    def has_floats(self, name: str) -> bool:
+        """Whether that is a column of single floats, as a class is."""
         return False
 
     def has(self, name: str) -> bool:

@@ -1,10 +1,18 @@
-"""Compares two lists of names, of classes or of shards, each with its own prefix and suffix."""
+"""What names tell: of a column of ids, and in lists of classes or shards that have affixes."""
 
 import re
 from collections.abc import Sequence
 from itertools import takewhile
 
 Word = int | str
+
+_ID_NAME = re.compile(
+    r"(?i:(.*[_ .-])?(id|uid|uuid|guid|qid|key|name|file|filename|path))|.*[a-z]I[dD]"
+)
+
+
+def is_id_name(name: str) -> bool:
+    return bool(_ID_NAME.fullmatch(name))
 
 
 def _shared(lists: Sequence[Sequence[Word]]) -> int:
@@ -23,6 +31,17 @@ def own_words(names: Sequence[str]) -> list[tuple[Word, ...]]:
     start = _shared(lists)
     end = _shared([words[start:][::-1] for words in lists])
     return [tuple(words[start : len(words) - end]) for words in lists]
+
+
+def numbers_in(names: Sequence[str]) -> list[int]:
+    """The number of each name, if they differ in nothing else. Otherwise none.
+
+    >>> numbers_in(["class_1", "class_2"]), numbers_in(["top1", "other"])
+    ([1, 2], [])
+    """
+    found = own_words(names)
+    numbers = [words[0] for words in found if len(words) == 1 and isinstance(words[0], int)]
+    return numbers if len(numbers) == len(names) else []
 
 
 def own_letters(names: Sequence[str]) -> list[str]:

@@ -125,7 +125,11 @@ def test_splitting_agrees_with_the_csv_module(delimiter):
     ("text", "words"),
     [
         ("tag,a,b\nok,0.1,0.9\n#tag, with comma,0.3,0.2\nok,0.5,0.2\n", "line 3"),
-        ("text,a,b\nfoo,timeout,error\nbar,0.1,0.9\nbaz,0.3,0.2\n", "line 1 or line 2"),
+        ("text,a,b\nfoo,timeout,error\nbar,0.1,0.9\nbaz,0.3,0.2\n", "line 2 is a row or part of"),
+        ("a,b\nERR,ERR\n2.0,1.0\n", "line 2 is a row or part of"),
+        ("id,0.1,0.5\nx,2.0,3.0\n", "--header or --no-header"),
+        ("cat,dog,confidence\n0.1,0.9,0.9\n", "in.csv:cat,dog"),
+        ("p_cat,p_dog,p_fox,max_prob\n0.1,0.9,0.0,0.9\n", "'max_prob'"),
         ("a,b,c\n0.1,50%,0.9\n0.5,20%,0.3\n", "column 'b' holds '50%'"),
         ("a,b,c\n0.1,0.9,$5\n0.5,0.3,$2\n", "column 'c' holds '$5'"),
         ('a,b,c\n"1,200.5",0.9,0.1\n', "column 'a' holds '1,200.5'"),
@@ -149,12 +153,100 @@ def test_nothing_vanishes(text, words, refused):
     refused("project in.csv --top 1 --margin 1", words)
 
 
+@pytest.mark.parametrize(
+    ("levels", "index"),
+    [
+        ([["p"], ["cat", "dog", "fox"]], None),
+        ([["m"], ["p"], ["cat", "dog", "fox"]], pd.Index(list("abcd"), name="id")),
+        ([["cat", "dog", "fox"], ["mean"]], pd.Index([7, 8, 9, 10], name="id")),
+    ],
+)
+def test_the_levels_of_a_multi_index_are_carried(levels, index, mep):
+    def table(rows):
+        return pd.DataFrame(rows, index, pd.MultiIndex.from_product(levels), float).to_csv()
+
+    np.save("y.npy", FOUR_LABELS)
+    assert run(mep, table(FOUR_ROWS), ":cat,dog,fox --labels y.npy") == table(FOUR_TARGETS)
+    mep("project in.txt:cat,dog,fox --labels y.npy --margin 1 -o t.csv:z")
+    added = pd.read_csv("t.csv", header=list(range(len(levels))), index_col=0).iloc[:, -1]
+    assert list(map(json.loads, added)) == FOUR_TARGETS
+
+
+@pytest.mark.parametrize(
+    ("top", "row", "options"),
+    [
+        ("p,p\na,b\n", "", " "),
+        ("x,y\na,b\n", "", " --header"),
+        ("x,y\na,b\n", "", ":a,b "),
+        ("a,b\n%,%\n", "", " --header"),
+        ("id,0.1,0.5\n", "x,", " --header"),
+        (",0.1,0.5\n", "7,", " --header"),
+        ("", "user_id,", " "),
+    ],
+)
+def test_what_settles_a_header_where_no_count_can(top, row, options, mep):
+    text = f"{top}{row}{{0}}\n{row}{{0}}\n"
+    job = f"{options} --positive-columns 0"
+    assert run(mep, text.format("2.0,3.0"), job) == text.format("3.0,2.0")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("img0,error,error\nimg1,2.0,3.0\n", "line 1 repeats one word"),
+        ("id,a,b\nx,2.0,3.0\nTotal,2.0,3.0\n", "'Total', was read as a row"),
+        ("id,a,b\nTotal,2.0,3.0\nx,2.0,3.0\n", ""),
+    ],
+)
+def test_a_line_that_is_likely_something_else_gets_a_warning(text, words, mep):
+    Path("in.csv").write_text(text)
+    said = mep("stats in.csv --top 1 -q").err
+    assert words in said and bool(words) == bool(said)
+
+
+@pytest.mark.parametrize("header", ["", "true label\n"])
+@pytest.mark.parametrize("name", ["red fox", "top 5", "tench, Tinca tinca"])
+def test_a_file_of_class_names(header, name, mep):
+    pd.DataFrame([[2.0, 3.0]] * 2, columns=[name, "dog"]).to_csv("s.csv", index=False)
+    Path("y.txt").write_text(f"{header}{name}\ndog\n")
+    mep("project s.csv --labels y.txt --margin 1 -o t.npy")
+    assert np.load("t.npy").tolist() == [[3, 2], [2, 3]]
+
+
+@pytest.mark.parametrize(
+    ("header", "groups", "advice", "flag", "mended"),
+    [
+        ("", "red fox\ndog\n", "add --no-header", "--no-header", None),
+        ("a,b\n", "red fox\ndog\n", "put a line of column names", "", "g\nred fox\ndog\n"),
+        ("a,b\n", "0\n5\n6\n", "add --header", "--header", None),
+        ("", "0\n5\n6\n", "remove it", "", "5\n6\n"),
+    ],
+)
+def test_advice_on_a_count_works(header, groups, advice, flag, mended, mep, refused):
+    Path("s.csv").write_text(f"{header}2.5,3.5\n2.5,3.5\n")
+    Path("g.txt").write_text(groups)
+    Path("c.txt").write_text("dog\ndog\n")
+    job = "stats s.csv --groups g.txt --column-groups c.txt"
+    refused(job, advice)
+    Path("g.txt").write_text(mended or groups)
+    mep(f"{job} {flag}")
+
+
+@pytest.mark.parametrize("name", ["", ":x"])
+@pytest.mark.parametrize("cell", ["(2.5, 3.5)", "2.5 3.5", "high"])
+def test_strings_that_are_not_lists_are_shown(cell, name, refused):
+    save_table("in.parquet", x=[cell], y=[0])
+    refused(f"project in.parquet{name} --labels :y --margin 1", repr(cell))
+
+
 def test_a_class_of_nulls_alone_is_asked_about(refused):
     save_table("in.parquet", a=[0.5], b=[None], c=[0.1])
     refused("project in.parquet --top 1 --margin 1", "column 'b' holds nulls")
 
 
-@pytest.mark.parametrize("header", ["sea_lion,sea_otter,fox", "N1,N2,REM", "B_PER,B_LOC,O"])
+@pytest.mark.parametrize(
+    "header", ["sea_lion,sea_otter,fox", "N1,N2,REM", "B_PER,B_LOC,O", "win,draw,loss"]
+)
 @pytest.mark.parametrize("ending", ["", ","])
 def test_two_classes_that_are_named_alike_are_still_classes(header, ending, mep):
     written = run(mep, f"{header}\n2.0,3.0,0.0{ending}\n", " --positive-columns 0")

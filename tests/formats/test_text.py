@@ -45,6 +45,10 @@ SAME = {
     "pandas, counting from 1": ",1,2,3\nx,2.0,3.0,0.5\ny,5.5,3.0,-inf\n",
     "title as wide as pandas' header": "Logits, model A, test\n0,1,2\n" + ROWS,
     "comment below the header": "a,b,c\n# units\n" + ROWS,
+    "two levels": "p,p,p\na,b,c\n" + ROWS,
+    "two levels of distinct names": "x,y,z\na,b,c\n" + ROWS,
+    "units": "a,b,c\nnats,nats,nats\n" + ROWS,
+    "a rule below the header": "a b c\n- -- ---\n" + ROWS.replace(",", " "),
     "a Series of lists": '0\n"[2.0, 3.0, 0.5]"\n"[5.5, 3, -inf]"\n',
     "list(row)": 'x\n"[np.float64(2.0), np.float32(3.0), 0.5]"\n"[5.5, 3, np.float64(-inf)]"\n',
     "typeset minus": ROWS.replace("-", "\N{MINUS SIGN}"),
@@ -86,7 +90,7 @@ def test_forms_that_mean_the_same(form, mep):
         ("1.5\n2.5\n", "not a score matrix"),
         ("a,b\n2.0,3.0\n#N/A,1.0\n", "row 1, column 0 is NaN or null"),
         ("a,b\n#DIV/0!,3.0\n2.0,1.0\n", "line 2"),
-        ("a,b\nERR,ERR\n2.0,1.0\n2.0,1.0\n", "line 1 or line 2"),
+        ("a,b\nERR,ERR\n2.0,1.0\n", "Line 2 of in.csv was taken for a header"),
         ('a,b\n"1,200","3,500"\n"2,100",1\n', "line 2"),
         ('[{"x": [2, 3]}, {"x": [2, 3]}]', "not JSON Lines"),
         ("a,b,c\n2.0,3.0,(1.5)\n2.0,3.0,(2.5)\n", "'(1.5)' is not a number"),
@@ -192,6 +196,9 @@ def test_integers_above_floats_need_the_flag_unless_a_count_can_tell(mep, refuse
     refused("project in.csv --mask row.npy --margin 1", "--header or --no-header")
     assert mep("project in.csv --mask row.npy --margin 1 --header --json").json["rows"] == 2
     assert mep("project in.csv --labels y.npy --margin 1 --json").json["rows"] == 3
+    save("in.csv", "a,b,c\n0,1,2\n" + ROWS)
+    refused("stats in.csv --mask row.npy", "line 2", "--header or --no-header")
+    assert mep("stats in.csv --mask row.npy --no-header --json").json["rows"] == 3
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1251", "shift_jis"])

@@ -59,6 +59,38 @@ def test_names_with_signs_and_capitals(ours, theirs, status, mep):
     assert status or np.load("t.npy").tolist() == FOUR_TARGETS[:1]
 
 
+@pytest.mark.parametrize(
+    ("theirs", "listed", "is_warned"),
+    [("Katze,Hund", "", True), ("Katze,Hund", ":Katze,Hund", False), ("m0,m1", "", False)],
+)
+def test_names_with_nothing_in_common(theirs, listed, is_warned, mep):
+    Path("s.csv").write_text("cat,dog\n2.5,3.5\n")
+    Path("m.csv").write_text(f"{theirs}\n1,0\n")
+    assert (
+        "'Katze' with 'cat'" in (said := mep(f"stats s.csv --mask m.csv{listed} -q").err)
+    ) == is_warned
+    assert bool(said) == is_warned
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize(
+    ("ours", "theirs", "row"),
+    [
+        (list("abcd"), list("abdc"), 2),
+        ([7, 3, 9, 1], [7, 5, 9, 1], 1),
+        ([0, 1, 2, 3], [0, 1, 3, 2], 2),
+        ([7, 3, 9, 1], [7, 3, 9, 1], None),
+        ([0, 1, 2, 3], [70, 3, 9, 1], None),  # New predictions, beside a split of the labels.
+        (pd.to_datetime([7, 3, 9, 1], unit="D"), pd.to_datetime([7, 3, 9, 1], unit="D"), None),
+    ],
+)
+def test_an_index_without_a_name(suffix, ours, theirs, row, mep):
+    SCORES.set_axis(ours).to_csv("s.csv")
+    getattr(MASK.set_axis(theirs), f"to_{suffix}")(f"m.{suffix}")
+    said = mep(f"stats s.csv --mask m.{suffix} -q").err
+    assert said == "" if row is None else f"row {row} has '{ours[row]}' in the index" in said
+
+
 def test_names_that_tell_nothing_leave_the_order(mep):
     Path("s.csv").write_text("score,score,score\n2.5,3.5,0.5\n")
     mep("project s.csv --positive-columns 0 --margin 1")
@@ -96,6 +128,7 @@ def test_lines_whose_ids_differ(ids, other, mep):
     ("text", "job"),
     [
         ("1,2,3,label\n2.5,3.5,0.5,1\n", "in.txt --labels :label"),
+        ("class_1,class_2,class_3,label\n2.5,3.5,0.5,1\n", "in.txt --labels :label"),
         ("labels 2 0 1\n0 0.25 0.5 0.25\n", "in.txt:2,0,1 --labels y.npy"),
     ],
 )
@@ -103,6 +136,11 @@ def test_columns_whose_numbers_are_not_their_positions(text, job, mep):
     Path("in.txt").write_text(text)
     np.save("y.npy", [0])
     assert "numbers for names" in mep(f"project {job} --margin 1 -q").err
+
+
+def test_a_label_0_shows_that_labels_count_from_there(mep):
+    Path("in.csv").write_text("V1,V2,label\n2.5,3.5,1\n2.5,3.5,0\n")
+    assert mep("stats in.csv --labels :label -q").err == ""
 
 
 def pair(mep, ours, theirs, status=0):

@@ -123,6 +123,13 @@ class ArrowTable(NamedTable):
             return "text" if is_text(leaf) and not nested else "other"
         return _KINDS[dtype.kind]
 
+    def has_spare_keys(self, name: str) -> bool:
+        if not super().has_spare_keys(name):
+            return False
+        kind = self.schema.field(name).type  # An index may be of any type, such as dates.
+        leaf = leaf_of(kind)
+        return not is_list(storage_of(kind)) and (is_text(leaf) or pa.types.is_integer(leaf))
+
     def encoding(self, column: Column) -> Encoding:
         if column not in self._encodings:
             name = f"{self.name}:{self.name_of(column)}"
@@ -139,8 +146,10 @@ class ArrowTable(NamedTable):
                 dtype = np.dtype(np.int64 if content == "ids" else np.float64)
             if dtype is None and not (content in _MAY_BE_STRINGS and is_text(leaf)):
                 wanted = "numbers or strings" if content in _MAY_BE_STRINGS else "numbers"
+                cell = self.first_string(column) if isinstance(column, int) else ""
+                example = f" such as {cell[:60]!r}" if cell else ""
                 raise MepError(
-                    f"{encoding.name}: holds {encoding.field.type}, not {wanted}. "
+                    f"{encoding.name}: holds {encoding.field.type}{example}, not {wanted}. "
                     "Name another column, or convert this one."
                 )
             dtypes.append(np.dtype(object) if dtype is None else dtype)

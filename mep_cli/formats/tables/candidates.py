@@ -29,6 +29,12 @@ _NEARLY_A_NUMBER = re.compile(
 _SCORE_WORD = re.compile(
     r"(p|y|proba?|probability|pred|prediction|logit|score|class)s?[_. ]?", re.I
 )
+# What is often stored beside the classes, and is seldom one.
+_SUMMARY_WORD = re.compile(
+    r"((max|top|top1|pred|prediction|sample)[_. ]?)?"
+    r"(conf|confidence|entropy|uncertainty|margin|weight|score|proba?|probability|logit)",
+    re.I,
+)
 
 
 @dataclass
@@ -93,6 +99,10 @@ def _class_columns(table: Table, kinds: dict[int, Kind]) -> Candidates:
         other = table.names[min(set(numbers) - set(family))]
         doubt = f"column {other!r} is not named like {table.names[family[0]]!r}"
         return Candidates([family, numbers], doubt)
+    classes = [column for column in numbers if not _SUMMARY_WORD.fullmatch(table.names[column])]
+    if 1 < len(classes) < len(numbers):
+        other = table.names[min(set(numbers) - set(classes))]
+        return Candidates([classes, numbers], f"column {other!r} is not named like a class")
     for column, kind in kinds.items():
         if _may_be_a_class(table, column, kind, numbers[0] < column < numbers[-1]):
             held = repr(table.first_string(column)[:40]) if kind == "text" else "nulls alone"

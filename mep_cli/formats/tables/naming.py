@@ -22,6 +22,8 @@ from mep_cli.rules.notes import warning
 
 # As PyTorch, NumPy and Julia print an array: tensor([1.0]), array([1.0]) and Float32[1.0].
 _TYPED_LIST = re.compile(r"\s*[A-Za-z_][\w.:<>{} ]*\(?\[\s*[-+.0-9\[]")
+# Several numbers in one string, as in (2.5, 3.5), {2.5,3.5} or 2.5 3.5.
+_SEVERAL_NUMBERS = re.compile(r"[({\s]*([-+]?[0-9]*\.[0-9][-+.0-9eE]*[,;|\s]+)+[-+.0-9eE]+[,)}\s]*")
 _LONGEST_LISTING = 1500
 _MOST_LISTS = 64  # More columns than this are classes, and not lists to be joined.
 
@@ -59,10 +61,11 @@ class NamedTable(Table):
         is_exact = name in self._columns or ("." in name and name in self._fields)
         for part in [name] if is_exact else name.split(","):
             if not (found := self._matching(part)):
+                hint = self.if_too_few_rows if self.header_doubt else ""
                 raise MepError(
                     f"{self.name}: has no column {part!r}. Use one of:  "
                     f"{self.arguments([*filter(None, self.names), *self._fields])}"
-                    f"{'' if self.has_header else self.count_hint}"
+                    f"{hint if self.has_header else self.if_too_many_rows}"
                 )
             columns += found
         if len(set(columns)) < len(columns):
@@ -78,6 +81,9 @@ class NamedTable(Table):
         column, *others = self._columns[name]
         is_spare = self.contents.get(column, "keys") == "keys"
         return is_spare and not others and self.kind(column) in ("int", "text", "index")
+
+    def has_floats(self, name: str) -> bool:
+        return any(self.kind(column) == "float" for column in self._columns.get(name, ()))
 
     def _spelling(self, columns: Sequence[int]) -> str | None:
         """A `:NAME` that picks exactly these columns, if there is one of a length to type."""
@@ -108,7 +114,13 @@ class NamedTable(Table):
 
     def _refuse_typed_lists(self, columns: Iterable[int]) -> None:
         for column in columns:
-            if _TYPED_LIST.match(cell := self.first_string(column)):
+            cell = self.first_string(column)
+            if _SEVERAL_NUMBERS.fullmatch(cell):
+                raise MepError(
+                    f"{self.name}: column {self.names[column]!r} holds strings such as "
+                    f"{cell[:60]!r}. Save them as lists, or write them as in '[2.5, 3.5]'."
+                )
+            if _TYPED_LIST.match(cell):
                 raise MepError(
                     f"{self.name}: column {self.names[column]!r} holds arrays as they are printed, "
                     f"such as {cell[:60]!r}, which may have lost digits. Save plain lists, as "
@@ -118,6 +130,10 @@ class NamedTable(Table):
     def _nothing_for(self, content: Content) -> MepError:
         numeric = [n for n, (f, *_) in self._fields.items() if self.kind(f) in (*NUMBERS, "list")]
         fix = "Check the file, or convert the column."
+        for column, name in enumerate(self.names[:12]):
+            if cell := self.first_string(column):
+                fix = f"Column {name!r} holds strings such as {cell[:60]!r}. {fix}"
+                break
         if numeric:
             fix = f"Name a field of a struct, as one of:  {self.arguments(numeric)}"
         return MepError(

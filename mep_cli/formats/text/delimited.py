@@ -1,15 +1,17 @@
 """Reads CSV, TSV and the text of np.savetxt."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from itertools import takewhile
 
 import numpy as np
 import pyarrow.compute as pc
 
 from mep_cli.formats.arrow.values import from_numpy, leaf_values
-from mep_cli.formats.interface import OpenOptions, ReadPlan
+from mep_cli.formats.contents import Content
+from mep_cli.formats.interface import Array, OpenOptions, ReadPlan
 from mep_cli.formats.tables.table import Column, Kind
-from mep_cli.formats.text import dialect
+from mep_cli.formats.text import dialect, header_advice
 from mep_cli.formats.text.batch import TextBatch
 from mep_cli.formats.text.cell_kinds import cell_kind
 from mep_cli.formats.text.cells import flags, strings
@@ -21,6 +23,8 @@ from mep_cli.rules.limits import MAX_LINE_BYTES
 from mep_cli.rules.notes import Note, warning
 
 _IF_NOT_QUOTING = "If its quotes are part of the text, add --quote none."
+# What spreadsheets and pandas call a line that sums up the others.
+_TOTAL = re.compile(r"(?i:(grand )?totals?|sum|mean|average|avg):?|All")
 
 
 class DelimitedFile(TextTable):
@@ -28,7 +32,7 @@ class DelimitedFile(TextTable):
 
     def __init__(self, lines: Lines, options: OpenOptions) -> None:
         super().__init__(lines, options)
-        can_stall, said_header = lines.reader.can_stall, options.hints.header
+        can_stall = lines.reader.can_stall
         while (
             not (can_stall and dialect.is_settled(lines.sample, options)) and lines.extend_sample()
         ):
@@ -39,20 +43,32 @@ class DelimitedFile(TextTable):
         self.has_header = found.header is not None
         self.names = found.header.names if found.header else list(map(str, range(found.width)))
         self.header_names = tuple(self.names if self.has_header else ())
-        if said_header is None:
-            flag = "is a row, add --no-header" if self.has_header else "is a header, add --header"
-            self.count_hint = f" If the first line of {self.name} {flag}."
-        elif self.has_header:
-            self.count_hint = f" The first line of {self.name} was taken for a header."
-        self.first_row_is_doubtful = found.doubtful
         self.blank_columns = self._blank_columns()
         self._comments, self._has_stray_quotes = 0, False
-        if found.titles:
-            self._note(f"{found.titles} title or comment line(s) were passed over.")
+        self._explain_top()
         if not (self.has_header or options.hints.delimiter or self.delimiter == SPACES):
             self._warn_of_numbers_after_spaces()
-        if self.has_header and "0" in self.names and said_header is None:
+
+    def _explain_top(self) -> None:
+        name, found, options = self.name, self.dialect, self.options
+        first_row = [] if found.header else [next(self.sample(c), "") for c in range(found.width)]
+        self.header_doubt = header_advice.on_doubt(name, found, options)
+        self.if_too_few_rows = header_advice.on_too_few_rows(name, found, options)
+        self.if_too_many_rows = header_advice.on_too_many_rows(name, found, options, first_row)
+        if found.titles:
+            self._note(f"{found.titles} title or comment line(s) were passed over.")
+        if found.header and len(found.header.written) > 1:
+            self._note(f"{len(found.header.written)} lines were read as its header.")
+        elif found.header and "0" in self.names and options.hints.header is None:
             self._note("its first line was read as pandas' column names.")
+
+    def select(self, name: str | None, content: Content, taken: Collection[str]) -> Array:
+        array, header = super().select(name, content, taken), self.dialect.header
+        if header and self.dialect.doubt == "last line may be a row":
+            is_on_last_line = header.names_line == len(header.written) - 1
+            if name not in (None, "*") and is_on_last_line:  # So the user knows it for names.
+                self.header_doubt = None
+        return array
 
     def _note(self, text: str) -> None:
         self.notes.append(Note(f"{self.name}: {text}"))
@@ -65,6 +81,21 @@ class DelimitedFile(TextTable):
                 warning(
                     f"{self.name}: {self.first_string(0)[:40]!r} was read as one cell. If it ends "
                     "in a score, add --delimiter space."
+                )
+            )
+
+    def _warn_of_total(self, batch: TextBatch) -> None:
+        """`batch` has the last row. If the row above it has such a name too, they are just ids."""
+        *above, last = (cell.strip() for cell in batch.text(0)[-2:].to_pylist())
+        if (
+            self.dialect.width > 1
+            and _TOTAL.fullmatch(last)
+            and not any(map(_TOTAL.fullmatch, above))
+        ):
+            self.notes.append(
+                warning(
+                    f"{self.name}: its last line, {last!r}, was read as a row. If it sums up the "
+                    "others, remove it."
                 )
             )
 
@@ -145,13 +176,17 @@ class DelimitedFile(TextTable):
         if item.has_stray_quote and not self._has_stray_quotes:  # Most TSV has no quoting.
             self._has_stray_quotes = True
             self._note(f"the quote on line {number} was read as part of the text.")
-            self.count_hint = f" If line {number} of {self.name} opens a cell, add --quote double."
+            self.if_too_many_rows = (
+                f" If line {number} of {self.name} opens a cell, add --quote double."
+            )
         if len(item.cells) != self.dialect.width:
             fix = "Mend it; rows of unlike lengths need JSON Lines or lists in cells."
             if item.cells[0].startswith("#"):
                 fix = "Mend it or, if it is a comment, remove it."
             elif item.cells != item.written:
                 fix = f"{_IF_NOT_QUOTING} Otherwise mend it."
+            elif self.delimiter == SPACES and not self.dialect.first_is_number:
+                fix = "Mend it or, if some names have spaces, put those in double quotes."
             raise MepError(
                 f"{self.name}: line {number} has {len(item.cells)} fields, but the others have "
                 f"{self.dialect.width}. {fix}"
@@ -176,7 +211,7 @@ class DelimitedFile(TextTable):
 
     def batches(self, plan: ReadPlan) -> Iterator[TextBatch]:
         held = Run(0, [])  # Lines of an item whose quote is still open.
-        held_size = 0
+        held_size, last = 0, None
         for run in self.lines.runs(self.dialect.skipped):
             if held.lines:
                 held.lines.extend(run.lines)
@@ -195,11 +230,14 @@ class DelimitedFile(TextTable):
             held_size = sum(map(len, held.lines))
             self._check_blanks(batch)
             self._check_no_header(batch)
+            last = batch if batch.line_numbers else last
             yield from batch.chunked(plan)
         if held.lines:
             raise MepError(
                 f"{self.name}: a quote on line {held.first} never closes. The file may be cut "
                 f"short. {_IF_NOT_QUOTING}"
             )
+        if last:
+            self._warn_of_total(last)
         if self._comments:
             self._note(f"{self._comments:,} comment line(s) among the rows were passed over.")

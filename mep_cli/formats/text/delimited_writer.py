@@ -14,9 +14,7 @@ from mep_cli.formats.text.batch import TextBatch
 from mep_cli.formats.text.cells import flags, strings
 from mep_cli.formats.text.delimited import DelimitedFile
 from mep_cli.formats.text.printing import glue, join_runs, list_cells, put, value_cells
-from mep_cli.formats.text.splitting import (
-    SPACES,
-)
+from mep_cli.formats.text.splitting import SPACES
 from mep_cli.formats.text.writer import TextWriter
 from mep_cli.rules.errors import MepError
 
@@ -73,11 +71,19 @@ class _DelimitedWriter(TextWriter):
 
     def _header(self) -> str:
         old = self._dialect.header if self._dialect else None
-        written = old.written if old and self._kept else None
-        kept = [written[s.origin] for s in self.slots if s.origin is not None] if written else []
-        fresh = self._quoted(strings([slot.name for slot in self.slots[len(kept) :]])).to_pylist()
-        mark = "# " if old and not old.written else ""
-        return mark + self.delimiter.join(name for name in kept + fresh if name is not None)
+        names = [slot.name for slot in self.slots]
+        if not (old and old.written and self._kept):
+            mark = "# " if old and not old.written else ""
+            return mark + self.delimiter.join(self._quoted(strings(names)).to_pylist())
+        origins = [slot.origin for slot in self.slots if slot.origin is not None]
+        added = self._quoted(strings(names[len(origins) :])).to_pylist()
+        lines = []
+        for index, written in enumerate(old.written):
+            cells = [written[origin] for origin in origins]
+            is_blank = index > old.names_line and self.delimiter != SPACES
+            cells += [""] * len(added) if is_blank else added
+            lines.append(self.delimiter.join(cell for cell in cells if cell is not None))
+        return "\n".join(lines)
 
     def _values(self, block: Block) -> pa.Array:
         """A cell for each value. An empty cell would be lost among spaces, or alone on a line."""

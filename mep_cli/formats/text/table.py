@@ -8,9 +8,7 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from mep_cli.formats.arrow.types import (
-    nested_type,
-)
+from mep_cli.formats.arrow.types import nested_type
 from mep_cli.formats.contents import Content
 from mep_cli.formats.interface import OpenOptions
 from mep_cli.formats.tables.naming import NamedTable

@@ -39,7 +39,7 @@ class Arrays:
             self._give_one_row_an_axis()
             for name in sides:
                 self._check_shape(name)
-        self._check_first_line()
+        self._check_header()
 
     @property
     def classes(self) -> Array:
@@ -166,15 +166,14 @@ class Arrays:
         self.extents["where"] = "entry"
         self.common.add("where")
 
-    def _check_first_line(self) -> None:
-        """A header that was taken for a row shows in the counts, if another file has the rows."""
+    def _check_header(self) -> None:
+        """A header that was misjudged shows in the counts, if another file has the rows."""
         file = self.first.file
         counted = (array for name, array in self.sides.items() if name not in self.common)
-        if file.first_row_is_doubtful and all(a.file.name == file.name for a in counted):
-            raise MepError(
-                f"{file.name}: cannot tell whether its first line of integers is a row or "
-                "column names. Add --header or --no-header."
-            )
+        if file.header_doubt and all(array.file.name == file.name for array in counted):
+            if isinstance(file.header_doubt, MepError):
+                raise file.header_doubt
+            self.notes_of_job.append(file.header_doubt)
 
     def flatten(self) -> None:
         """Read by rows instead of by items where all arrays can, since an item may be huge."""

@@ -14,7 +14,7 @@ from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.entry_marks import EntryMarks
 from mep_cli.jobs.inputs.files import read_ahead
 from mep_cli.jobs.inputs.groups import Groups
-from mep_cli.jobs.inputs.labels import Labels, numbered_otherwise
+from mep_cli.jobs.inputs.labels import Labels
 from mep_cli.jobs.inputs.line_ids import find_line_ids
 from mep_cli.jobs.inputs.lockstep import Step, read_in_step, read_whole
 from mep_cli.jobs.inputs.long_rows import LongRows, Regrouped, show_key
@@ -84,8 +84,6 @@ class Chunks:
         self._labels = self._groups = self._columns = None
         if "labels" in streamed and "ids" not in streamed:
             self._labels = Labels(arrays.terms("labels"), arrays.classes)
-            if note := numbered_otherwise(streamed["labels"], arrays.classes):
-                arrays.notes_of_job.append(note)
         if "groups" in streamed:
             columns = streamed.pop("column_groups", None)
             self._groups = Groups(streamed["groups"], columns, arrays.first.shape, plan)
@@ -189,6 +187,8 @@ class Chunks:
         arrays.watch.check()
         if self._labels:
             self._labels.check_end()
+            if note := self._labels.numbered_otherwise():
+                arrays.notes_of_job.append(note)
         if self._columns:
             self._columns.check_end()
         if self._groups and self._groups.is_square:

@@ -10,8 +10,8 @@ from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.hints import Hints
-from mep_cli.rules.names import own_letters, own_words
-from mep_cli.rules.notes import Note
+from mep_cli.rules.names import numbers_in, own_letters, own_words
+from mep_cli.rules.notes import Note, warning
 from mep_cli.storage.identity import size_and_date
 
 
@@ -48,6 +48,21 @@ def _check_none_is_displaced(scores: Array, other: Array) -> None:
                 )
 
 
+def _warn_of_other_names(scores: Array, other: Array) -> None:
+    if scores.is_joined or numbers_in(scores.keys) or numbers_in(other.keys):
+        return
+    pairs = zip(own_words(scores.keys), own_words(other.keys), strict=True)
+    place = next((place for place, (a, b) in enumerate(pairs) if a != b), None)
+    if place is not None:
+        other.file.notes.append(
+            warning(
+                f"{other.name}: its columns were paired with the scores' by position, though their "
+                f"names differ: {other.keys[place]!r} with {scores.keys[place]!r}. Give both the "
+                "same names, or list the columns in the order of the scores (FILE:a,b,c)."
+            )
+        )
+
+
 def match_by_name(found: Mapping[str, Array], sources: Sources) -> None:
     """Puts the columns of each input that has one for each class in the order of the scores."""
     scores = found.get("scores", found["first"])
@@ -62,6 +77,7 @@ def match_by_name(found: Mapping[str, Array], sources: Sources) -> None:
         order = _order(scores, other)
         if order is None and "," not in (sources.all[name].name or ""):
             _check_none_is_displaced(scores, other)
+            _warn_of_other_names(scores, other)
         elif order and order != sorted(order):
             other.reorder(order)
             matched = f"{other.name}: its columns were matched with those of the scores by name."

@@ -11,29 +11,18 @@ from mep_cli.rules import marks
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import MAX_CLASSES
 from mep_cli.rules.marks import Place, Terms
+from mep_cli.rules.names import numbers_in
 from mep_cli.rules.notes import Note, warning
 
 _TELLING_ROWS = 1000
 _UNKNOWN = -2
 
 
-def numbered_otherwise(labels: Array, classes: Array) -> Note | None:
-    """A warning if labels that are numbers could be the names of other columns than they pick."""
-    names = classes.keys if classes.file.header_names != () else ()
-    if labels.dtype.kind in "OUS" or len(names) < 2 or not all(map(str.isdecimal, names)):
-        return None
-    if names == tuple(map(str, range(len(names)))):
-        return None
-    return warning(
-        f"{classes.name}: its columns have numbers for names, but labels that are numbers count "
-        f"positions from 0. So label 0 is the column {names[0]!r}."
-    )
-
-
 class Labels:
     def __init__(self, terms: Terms, classes: Array) -> None:
         self.terms, self._classes = terms, classes
         self._mask_like: int | None = 0  # Rows whose labels look like a mask, until one does not.
+        self._least: int | None = None  # Of the labels that are numbers.
 
     def _watch_for_mask(self, rows: Axis, labels: Axis) -> None:
         """Lists of labels that are all as long as their rows are a mask. The first rows decide."""
@@ -48,6 +37,23 @@ class Labels:
     def check_end(self) -> None:
         if self._mask_like:
             raise marks.likely_mask(self.terms)
+
+    def numbered_otherwise(self) -> Note | None:
+        """A warning if the labels could be the numbers in the columns' names, and not positions.
+
+        Columns are often called V1 and V2 whatever the labels are, so there a label 0 settles it.
+        """
+        classes = self._classes
+        names = classes.keys if classes.file.header_names != () and len(classes.keys) > 1 else ()
+        numbers = numbers_in(names)
+        if self._least is None or numbers == list(range(len(numbers))):
+            return None
+        if not all(map(str.isdecimal, names)) and 0 in (self._least, *numbers):
+            return None
+        return warning(
+            f"{classes.name}: its columns have numbers for names, but labels that are numbers "
+            f"count positions from 0. So label 0 is the column {names[0]!r}."
+        )
 
     def _positions_of_names(self, lists: Block, place: Place) -> np.ndarray:
         classes, name = self._classes, self.terms.name
@@ -83,7 +89,7 @@ class Labels:
         def place(at: int) -> str:
             return f"row {first_row + own.locate(at)[0]}"
 
-        if values.dtype.kind in "OUS":
+        if are_names := values.dtype.kind in "OUS":
             values, self._mask_like = self._positions_of_names(lists, place), None
         elif lists.missing is not None:
             values = np.where(lists.missing, -1, values.astype(np.float64))
@@ -93,6 +99,8 @@ class Labels:
             classes = classes if rows.null is None else np.where(rows.null, MAX_CLASSES, classes)
             classes = classes.repeat(own.lengths)
         labels = marks.as_labels(values, classes, self.terms, place)
+        if not are_names and self._least != 0 and (given := labels[labels >= 0]).size:
+            self._least = int(given.min(initial=self._least or MAX_CLASSES))
         width = int(own.lengths.max(initial=1))
         if rows.count * width > max(len(scores.values), rows.count):
             mask = np.zeros(len(scores.values), bool)

@@ -1,8 +1,6 @@
 """Lines of two tables are paired by position. If both have an id column, it should agree."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,20 +8,25 @@ import numpy as np
 from mep_cli.formats.interface import Array, File
 from mep_cli.jobs.inputs.ids import are_equal
 from mep_cli.jobs.inputs.lockstep import Step
-from mep_cli.rules.errors import MepError
+from mep_cli.rules.names import is_id_name
 from mep_cli.rules.notes import Note, warning
 
-_ID_NAME = re.compile(
-    r"(?i:(.*[_ .-])?(id|uid|uuid|guid|qid|key|name|file|filename|path))|.*[a-z]I[dD]"
-)
+# The column of a pandas index that has no name: in CSV, in CSV that was saved twice, and in Arrow.
+_INDEX_NAMES = ("", "Unnamed: 0", "__index_level_0__")
+
+
+def _checksum(ids: np.ndarray) -> int:
+    """The same in any order."""
+    return sum(hash(str(value)) for value in ids.tolist())
 
 
 @dataclass
 class LineIds:
-    """A column of the first array's table, and the one of that name in another."""
+    """A column of the first array's table, and its like in another."""
 
     ours: Array
     theirs: Array
+    is_index: bool
 
     @property
     def streams(self) -> dict[str, Array]:
@@ -31,31 +34,51 @@ class LineIds:
         return {f"ours of {self.theirs.name}": self.ours, self.theirs.name: self.theirs}
 
     def compared(self, steps: Iterable[Step], notes: list[Note]) -> Iterator[Step]:
-        """The steps, without the blocks of `streams`."""
-        seen, agree = 0, True
+        """The steps, without the blocks of `streams`.
+
+        An index that only counts its rows is often beside one that kept the ids of a larger table.
+        So it is only held against an index that has the same numbers in another order.
+        """
+        seen, difference, only_counts, balance = 0, None, False, 0
         for step in steps:
             ours, theirs = (step.sides.pop(name).values for name in self.streams)
-            if agree and not np.array_equal(ours, theirs):
-                for row in np.flatnonzero(~are_equal(ours, theirs))[:1]:
-                    notes.append(self._warning(seen + int(row), str(ours[row]), str(theirs[row])))
-                    agree = False
+            if not difference and not np.array_equal(ours, theirs):
+                for at in np.flatnonzero(~are_equal(ours, theirs))[:1]:
+                    row, pair = seen + int(at), (str(ours[at]), str(theirs[at]))
+                    difference = self._warning(row, *pair)
+                    only_counts = self.is_index and (str(row) in pair or str(row + 1) in pair)
+            if only_counts:
+                balance += _checksum(ours) - _checksum(theirs)
             seen += step.first.length
             yield step
+        if difference and not balance:
+            notes.append(difference)
 
     def _warning(self, row: int, ours: str, theirs: str) -> Note:
+        here, there = (
+            f"the index of {array.file.name}" if self.is_index else array.name
+            for array in (self.ours, self.theirs)
+        )
         return warning(
-            f"row {row} has {ours[:60]!r} in {self.ours.name}, but {theirs[:60]!r} in "
-            f"{self.theirs.name}. Rows are paired by position, so put both in the same order."
+            f"row {row} has {ours[:60]!r} in {here}, but {theirs[:60]!r} in {there}. Rows are "
+            "paired by position, so put both in the same order."
         )
 
 
+def _index_name(table: File) -> str | None:
+    names = (name for name in _INDEX_NAMES if name in table.names)
+    return next(filter(table.has_spare_keys, names), None)
+
+
 def _shared(table: File, other: File) -> LineIds | None:
-    names = set(filter(_ID_NAME.fullmatch, table.names)).intersection(other.names)
+    names = set(filter(is_id_name, table.names)).intersection(other.names)
     for name in sorted(names, key=lambda name: (len(name), name)):
         if table.has_spare_keys(name) and other.has_spare_keys(name):
-            with suppress(MepError):
-                return LineIds(table.select(name, "keys", ()), other.select(name, "keys", ()))
-    return None
+            return LineIds(table.select(name, "keys", ()), other.select(name, "keys", ()), False)
+    ours, theirs = _index_name(table), _index_name(other)
+    if ours is None or theirs is None:
+        return None
+    return LineIds(table.select(ours, "keys", ()), other.select(theirs, "keys", ()), True)
 
 
 def find_line_ids(first: Array, streamed: Mapping[str, Array]) -> list[LineIds]:

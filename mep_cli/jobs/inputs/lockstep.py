@@ -25,11 +25,14 @@ def _count_rest(array: Array, seen: int, blocks: Iterator[Block]) -> str:
     return f"{seen:,}"
 
 
-def _counts_differ(first: Array, first_count: str, other: Array, other_count: str) -> MepError:
-    hints = dict.fromkeys([other.file.count_hint, first.file.count_hint])
+def _counts_differ(
+    first: Array, first_count: str, other: Array, other_count: str, other_has_more: bool
+) -> MepError:
+    longer, shorter = (other, first) if other_has_more else (first, other)
     return MepError(
         f"{first.name} has {first_count} rows, but {other.name} has {other_count}. "
-        f"Give both the same rows in the same order.{''.join(hints)}"
+        f"Give both the same rows in the same order.{longer.file.if_too_many_rows}"
+        f"{shorter.file.if_too_few_rows}"
     )
 
 
@@ -83,11 +86,13 @@ def read_in_step(
         for name, cursor in cursors.items():
             if cursor.fill(block.length) < block.length:
                 count = _count_rest(first, items, blocks)
-                raise _counts_differ(first, count, cursor.array, f"{cursor.seen:,}")
+                raise _counts_differ(
+                    first, count, cursor.array, f"{cursor.seen:,}", other_has_more=False
+                )
             step.sides[name] = cursor.queue.take(block.length)
             if ahead := cursor.fill(look_ahead.get(name, 0)):
                 step.ahead[name] = cursor.queue.peek(ahead)
         yield step
     for cursor in cursors.values():
         if surplus := cursor.surplus():
-            raise _counts_differ(first, f"{items:,}", cursor.array, surplus)
+            raise _counts_differ(first, f"{items:,}", cursor.array, surplus, other_has_more=True)
