@@ -152,8 +152,9 @@ def project(
         if not quiet:
             _say_summary(report, piped, suggest_pipe=output is None and not sys.stdout.isatty())
         printing.say_notes(report["notes"], quiet)
-    for failure in report.get("failures", ()):
-        printing.complain(failure["error"])
+    # A cluster without the device fails each shard in the same words.
+    for error in dict.fromkeys(failure["error"] for failure in report.get("failures", ())):
+        printing.complain(error)
     return printing.TROUBLE if report.get("failures") else 0
 
 
