@@ -176,6 +176,7 @@ def test_the_levels_of_a_multi_index_are_carried(levels, index, mep):
     ("top", "row", "options"),
     [
         ("p,p\na,b\n", "", " "),
+        (",x,y\n,a,b\n", "7,", " "),
         ("x,y\na,b\n", "", " --header"),
         ("x,y\na,b\n", "", ":a,b "),
         ("a,b\n%,%\n", "", " --header"),

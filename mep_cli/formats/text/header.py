@@ -204,6 +204,8 @@ class _Search:
     def _doubt_of(self, lines: list[SplitLine]) -> Doubt | None:
         if len(lines) == 1:
             return "header is one word" if self._is_one_word(lines[0]) else None
+        if self.items[-1].cells[0] and not any(line.cells[0] for line in lines):
+            return None  # A row would have a cell in the index, as the others do.
         for line in lines[:-1]:
             names = self.sample.numeric_cells(line)
             if all(names[1:]) and not _has_repeats(names):  # It would do as the header by itself.
