@@ -126,6 +126,7 @@ def test_splitting_agrees_with_the_csv_module(delimiter):
     [
         ("tag,a,b\nok,0.1,0.9\n#tag, with comma,0.3,0.2\nok,0.5,0.2\n", "line 3"),
         ("text,a,b\nfoo,timeout,error\nbar,0.1,0.9\nbaz,0.3,0.2\n", "line 2 is a row or part of"),
+        ("text,a,b,y\nfoo,timeout,error,none\nbar,0.1,0.9,0\n", "line 2 is a row or part of"),
         ("a,b\nERR,ERR\n2.0,1.0\n", "line 2 is a row or part of"),
         ("id,0.1,0.5\nx,2.0,3.0\n", "--header or --no-header"),
         ("cat,dog,confidence\n0.1,0.9,0.9\n", "in.csv:cat,dog"),

@@ -62,10 +62,11 @@ class NamedTable(Table):
         for part in [name] if is_exact else name.split(","):
             if not (found := self._matching(part)):
                 hint = self.if_too_few_rows if self.header_doubt else ""
+                hint = hint if self.has_header else self.if_too_many_rows
                 raise MepError(
                     f"{self.name}: has no column {part!r}. Use one of:  "
                     f"{self.arguments([*filter(None, self.names), *self._fields])}"
-                    f"{hint if self.has_header else self.if_too_many_rows}"
+                    f"{hint and ' '}{hint}"
                 )
             columns += found
         if len(set(columns)) < len(columns):

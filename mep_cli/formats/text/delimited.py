@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from mep_cli.formats.arrow.values import from_numpy, leaf_values
 from mep_cli.formats.contents import Content
-from mep_cli.formats.interface import Array, OpenOptions, ReadPlan
+from mep_cli.formats.interface import Ambiguous, Array, OpenOptions, ReadPlan
 from mep_cli.formats.tables.table import Column, Kind
 from mep_cli.formats.text import dialect, header_advice
 from mep_cli.formats.text.batch import TextBatch
@@ -63,11 +63,20 @@ class DelimitedFile(TextTable):
             self._note("its first line was read as pandas' column names.")
 
     def select(self, name: str | None, content: Content, taken: Collection[str]) -> Array:
-        array, header = super().select(name, content, taken), self.dialect.header
-        if header and self.dialect.doubt == "last line may be a row":
-            is_on_last_line = header.names_line == len(header.written) - 1
-            if name not in (None, "*") and is_on_last_line:  # So the user knows it for names.
-                self.header_doubt = None
+        header, doubt = self.dialect.header, self.header_doubt
+        are_names_in_doubt = (
+            header
+            and self.dialect.doubt == "last line may be a row"
+            and header.names_line == len(header.written) - 1
+        )
+        if not (are_names_in_doubt and isinstance(doubt, MepError)):
+            return super().select(name, content, taken)
+        try:
+            array = super().select(name, content, taken)
+        except Ambiguous:  # It would offer as names what may be the cells of a row.
+            raise doubt from None
+        if name not in (None, "*"):  # So the user knows that line for names.
+            self.header_doubt = None
         return array
 
     def _note(self, text: str) -> None:
