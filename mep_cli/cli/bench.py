@@ -134,11 +134,15 @@ def bench(
     return 0
 
 
+def _nanoseconds(count: float) -> str:
+    return f"{count:.2f} ns" if count >= 0.1 else f"{count:.4f} ns"
+
+
 def _cells(result: "Result", rivals: list[str]) -> list[str]:
     if result.seconds is None:
         return ["", *[""] * len(rivals), result.note]
     time = (
-        f"{result.seconds * 1e9 / result.entries:.3g} ns"
+        _nanoseconds(result.seconds * 1e9 / result.entries)
         if result.entries
         else f"{result.seconds:.2f} s"
     )

@@ -36,8 +36,7 @@ def class_dim(dim: int | None, axis: int | None) -> int:
 
 
 def _numpy(tensor: Tensor) -> np.ndarray:
-    tensor = tensor.detach()
-    return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
+    return (tensor.detach().double() if tensor.is_floating_point() else tensor).numpy()
 
 
 def _shape(tensor: Tensor) -> tuple[int, ...]:
@@ -102,21 +101,22 @@ def _labels(value: Any, scores: Tensor, dim: int, ignore_index: int) -> Tensor:
     has_several, n = _has_label_axis(_shape(labels), shape, dim), scores.shape[-1]
     if labels.dtype == torch.bool:
         raise MepError("labels: booleans are not class ids. Give a mask to mask=.")
+    place = marks.place_in(labels.shape)
+    if not has_several:
+        labels = labels.unsqueeze(-1)
+    elif not _shape(labels)[-1]:
+        labels = torch.nn.functional.pad(labels.long(), (0, 1), value=-1)
     is_float = labels.is_floating_point()
     labels = labels.to(precision_of(labels)) if is_float else labels.long()
     if ignore_index >= 0:
         labels = labels.masked_fill(labels == ignore_index, -1)
     if is_at_hand(labels):
-        ids = marks.as_labels(_numpy(labels), n, _TERMS["labels"], marks.place_in(labels.shape))
-        labels = torch.from_numpy(np.asarray(ids))
+        labels = torch.from_numpy(marks.as_labels(_numpy(labels), n, _TERMS["labels"], place))
     else:
         if is_float:
             labels = torch.where(labels.isfinite() & (labels == labels.floor()), labels, 2.0**30)
         labels = labels.clamp(-1, 2**30).int()
-    labels = labels.to(scores.device)
-    if not has_several:
-        return labels[..., None]
-    return labels if _shape(labels)[-1] else torch.nn.functional.pad(labels, (0, 1), value=-1)
+    return labels if labels.device == scores.device else labels.to(scores.device)
 
 
 @lru_cache(256)

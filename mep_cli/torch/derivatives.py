@@ -32,7 +32,7 @@ def _fixed(rows: Rows) -> Rows:
     return Rows(rows.scores.detach(), rows.marks, rows.where, rows.margin.detach())
 
 
-def _has_tangents(rows: Rows) -> bool:
+def has_tangents(rows: Rows) -> bool:
     """Whether a mode is on in which an operator's own derivative would not serve."""
     if is_transformed():
         return True
@@ -48,7 +48,7 @@ def _wants_derivatives(rows: Rows) -> bool:
     requires_grad = torch.is_grad_enabled() and (
         rows.scores.requires_grad or rows.margin.requires_grad
     )
-    return requires_grad or torch.jit.is_tracing() or _has_tangents(rows)
+    return requires_grad or torch.jit.is_tracing() or has_tangents(rows)
 
 
 def _change(values: Tensor) -> Tensor:
@@ -123,7 +123,7 @@ def _negatives_total(gradient: Tensor) -> Tensor:
 
 
 def losses(rows: Rows, norm: str, kernel: str) -> Tensor:
-    if not _has_tangents(rows):
+    if not has_tangents(rows):
         return operators.loss(*rows, norm, kernel)[0]
     fixed, *state = operators.loss(*_fixed(rows), norm, kernel)
     ones = torch.ones_like(fixed)[..., None]
@@ -145,29 +145,38 @@ def _save_for_loss(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]
     ctx.save_for_backward(*rows, *output[1:])
 
 
+def loss_gradients(
+    rows: Rows,
+    levels: Tensor,
+    losses: Tensor,
+    weights: Tensor,
+    norm: str,
+    kernel: str,
+    wants_margin: bool = False,
+) -> tuple[Tensor, Tensor | None]:
+    """Of each row's loss times its weight: in the scores, and in the margin if that is wanted."""
+    if not (torch.is_grad_enabled() or wants_margin):  # The usual case, in one pass.
+        in_scores = operators.loss_gradient(*rows, levels, losses, weights, norm, kernel)
+        return in_scores.to(rows.scores.dtype), None
+
+    ones = torch.ones_like(levels[..., :1])
+    gradient = operators.loss_gradient(*_fixed(rows), levels, losses, ones, norm, kernel)
+    total = _negatives_total(gradient)
+    if torch.is_grad_enabled() and norm == "l2":  # It may be differentiated again.
+        changes = _Changes(rows, Options(norm, kernel=kernel))
+        change = changes.of_l2_gradient()
+        gradient, total = gradient + change, total + _sum(changes.have(moves.NEGATIVE), change)
+    in_margin = (total * weights).sum_to_size(rows.margin.shape) if wants_margin else None
+    return (gradient * weights).to(rows.scores.dtype), in_margin
+
+
 def _loss_backward(ctx: Any, weights: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
     if weights is None:
         return (None,) * 6
-    scores, marks, where, margin, *state = ctx.saved_tensors
-    rows, weights, options = (
-        Rows(scores, marks, where, margin),
-        weights[..., None],
-        (ctx.norm, ctx.kernel),
-    )
-    wants_margin, in_margin = ctx.needs_input_grad[3], None
-    if not (torch.is_grad_enabled() or wants_margin):  # The usual case, in one pass.
-        in_scores = operators.loss_gradient(*rows, *state, weights, *options)
-        return in_scores.to(scores.dtype), None, None, None, None, None
-
-    gradient = operators.loss_gradient(*_fixed(rows), *state, torch.ones_like(weights), *options)
-    total = _negatives_total(gradient)
-    if torch.is_grad_enabled() and ctx.norm == "l2":  # It may be differentiated again.
-        changes = _Changes(rows, Options(ctx.norm, kernel=ctx.kernel))
-        change = changes.of_l2_gradient()
-        gradient, total = gradient + change, total + _sum(changes.have(moves.NEGATIVE), change)
-    if wants_margin:
-        in_margin = (total * weights).sum_to_size(margin.shape)
-    return (gradient * weights).to(scores.dtype), None, None, in_margin, None, None
+    *rows, levels, losses = ctx.saved_tensors
+    options = (ctx.norm, ctx.kernel, ctx.needs_input_grad[3])
+    in_scores, in_margin = loss_gradients(Rows(*rows), levels, losses, weights[..., None], *options)
+    return in_scores, None, None, in_margin, None, None
 
 
 operators.loss.register_autograd(_loss_backward, setup_context=_save_for_loss)

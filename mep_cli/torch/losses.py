@@ -3,14 +3,16 @@
 import warnings
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mep_cli.kernels.signature import KernelName, Rows, check_kernel
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.rows import Norm, check_choice, check_count, check_norm
-from mep_cli.torch import derivatives
+from mep_cli.torch import derivatives, eager
 from mep_cli.torch.arguments import as_rows, class_dim
+from mep_cli.torch.modes import is_at_hand
 from mep_cli.torch.rows import distinct_labels, masks_of
 
 Reduction = Literal["mean", "sum", "none"]
@@ -30,10 +32,13 @@ def _positives(rows: Rows) -> tuple[Tensor, Tensor | None]:
     return counts, columns
 
 
-def _has_positive(rows: Rows) -> Tensor:
-    if rows.marks.dtype != torch.bool and rows.where is None:
-        return (rows.marks >= 0).any(dim=-1)
-    return _positives(rows)[0].any(dim=-1)
+def _rows_with_a_positive(rows: Rows) -> Tensor | int:
+    """How many there are, but at least 1."""
+    if rows.marks.dtype == torch.bool or rows.where is not None:
+        return _positives(rows)[0].any(dim=-1).sum().clamp(min=1)
+    if is_at_hand(rows.marks):  # NumPy is several times as quick on so few numbers.
+        return max(1, int(np.count_nonzero((rows.marks.numpy() >= 0).any(axis=-1))))
+    return (rows.marks >= 0).any(dim=-1).sum().clamp(min=1)
 
 
 def _row_weights(rows: Rows, weight: Any) -> Tensor:
@@ -91,16 +96,19 @@ def loss(
             "binary head, give two scores a row, as with torch.nn.functional.pad(logits, (1, 0)).",
             stacklevel=2,
         )
+    if weight is None and reduction != "none":
+        count = _rows_with_a_positive(rows) if reduction == "mean" else 1
+        if eager.can_take(rows):
+            return eager.total_loss(rows, count, norm, kernel)
+        return derivatives.losses(rows, norm, kernel).sum() / count
     losses = derivatives.losses(rows, norm, kernel)
-    weights = None if weight is None else _row_weights(rows, weight)
-    if weights is not None:
-        losses = losses * weights
-    if reduction != "mean":
-        return losses.sum() if reduction == "sum" else losses
-    if weights is None:
-        return losses.sum() / _has_positive(rows).sum().clamp(min=1)
-    total = weights.sum()
-    return losses.sum() / torch.where(total == 0, 1, total)
+    if weight is None:
+        return losses
+    weights = _row_weights(rows, weight)
+    if reduction == "none":
+        return losses * weights
+    total = weights.sum() if reduction == "mean" else weights.new_ones(())
+    return (losses * weights).sum() / torch.where(total == 0, 1, total)
 
 
 class MEPLoss(torch.nn.Module):

@@ -1,7 +1,8 @@
 """The native kernels on tensors. They read them in place, unless their rows are strided."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import ctypes
+from collections.abc import Callable
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -13,15 +14,24 @@ from mep_cli.rules.rows import Norm
 from mep_cli.torch.rows import masks_of, new_for_rows, precision_of
 
 
-def _in_c_order(tensor: Tensor, scores: Tensor) -> Tensor:
+def _in_c_order(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """It asks first, since even a conversion that changes nothing takes microseconds."""
+    if tensor.dtype == dtype and tensor.is_contiguous() and not tensor.is_neg():
+        return tensor
+    return tensor.to(dtype).resolve_neg().contiguous()
+
+
+def _operand(tensor: Tensor, dtype: torch.dtype, scores: Tensor) -> Tensor:
     """With one row for all, or one for each row of the scores."""
-    if tensor.numel() != tensor.shape[-1] and tensor.shape[:-1] != scores.shape[:-1]:
+    shape = tensor.shape
+    if tensor.numel() != shape[-1] and shape[:-1] != scores.shape[:-1]:
         tensor = tensor.expand(*scores.shape[:-1], -1)
-    return tensor.resolve_neg().contiguous()
+    return _in_c_order(tensor, dtype)
 
 
 def _matrix(tensor: Tensor) -> c_entry.Matrix:
-    return tensor.data_ptr(), tensor.numel() // tensor.shape[-1], tensor.shape[-1]
+    width = tensor.shape[-1]
+    return tensor.data_ptr(), tensor.numel() // width, width
 
 
 def _inputs(rows: Rows) -> dict[str, Tensor]:
@@ -30,24 +40,34 @@ def _inputs(rows: Rows) -> dict[str, Tensor]:
     if rows.scores.is_cuda and not is_mask and rows.marks.shape[-1] > COMPARED_LABELS:
         margin = torch.where((rows.marks >= n).any(dim=-1, keepdim=True), torch.nan, rows.margin)
         rows = rows._replace(marks=masks_of(rows._replace(where=None))[0], margin=margin)
-    inputs = {"scores": rows.scores, "margin": rows.margin.to(precision_of(rows.scores))}
+    scores = rows.scores
+    inputs = {
+        "scores": _in_c_order(scores, scores.dtype),
+        "margin": _operand(rows.margin, precision_of(scores), scores),
+    }
     if rows.marks.dtype == torch.bool:
-        inputs["mask"] = rows.marks
+        inputs["mask"] = _operand(rows.marks, torch.bool, scores)
     else:
-        inputs["labels"] = rows.marks.int()
+        inputs["labels"] = _operand(rows.marks, torch.int32, scores)
     if rows.where is not None:
-        inputs["where"] = rows.where.bool()
-    return {name: _in_c_order(tensor, rows.scores) for name, tensor in inputs.items()}
+        inputs["where"] = _operand(rows.where, torch.bool, scores)
+    return inputs
 
 
-@contextmanager
-def _place_of(scores: Tensor) -> Iterator[c_entry.OnCpu | c_entry.OnGpu]:
+@cache
+def _openmp() -> object:
+    """The way into PyTorch's own threads; None if it was built without OpenMP."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+
+
+def _run(entry: Callable[..., None], scores: Tensor, *arguments: object) -> None:
     if scores.is_cpu:
-        yield c_entry.OnCpu(torch.get_num_threads())
+        entry(dtype_of(scores), *arguments, c_entry.OnCpu(torch.get_num_threads(), _openmp()))
         return
     device = scores.get_device()
     with torch.cuda.device(device):  # The kernel changes the current device, and this restores it.
-        yield c_entry.OnGpu(device, torch.cuda.current_stream(device).cuda_stream)
+        stream = torch.cuda.current_stream(device).cuda_stream
+        entry(dtype_of(scores), *arguments, c_entry.OnGpu(device, stream))
 
 
 def outputs(rows: Rows, request: Request) -> dict[str, Tensor]:
@@ -62,8 +82,7 @@ def outputs(rows: Rows, request: Request) -> dict[str, Tensor]:
         found["losses"] = new_for_rows(scores, len(LOSSES))
     given = {name: _matrix(tensor) for name, tensor in inputs.items()}
     addresses = {name: tensor.data_ptr() for name, tensor in found.items()}
-    with _place_of(scores) as place:
-        c_entry.solve(dtype_of(scores), request.norm, given, addresses, place)
+    _run(c_entry.solve, scores, request.norm, given, addresses)
     return found
 
 
@@ -75,12 +94,11 @@ def solve(rows: Rows, request: Request) -> Solution:
 def gradient(rows: Rows, levels: Tensor, losses: Tensor, weights: Tensor, norm: Norm) -> Tensor:
     scores, inputs = rows.scores, _inputs(rows)
     found = new_for_rows(scores, scores.shape[-1])
-    levels, losses, weights = (
-        each.to(found.dtype).expand(*scores.shape[:-1], width).resolve_neg().contiguous()
-        for each, width in ((levels, len(LEVELS)), (losses, len(LOSSES)), (weights, 1))
-    )
+    if levels.shape[:-1] != scores.shape[:-1]:  # As under a vmap of the weights alone.
+        levels, losses = (each.expand(*scores.shape[:-1], -1) for each in (levels, losses))
+    levels, losses = _in_c_order(levels, found.dtype), _in_c_order(losses, found.dtype)
+    weights = _operand(weights, found.dtype, scores)
     given: dict[str, c_entry.Matrix | int] = {name: _matrix(each) for name, each in inputs.items()}
     given |= {"levels": levels.data_ptr(), "losses": losses.data_ptr()}
-    with _place_of(scores) as place:
-        c_entry.gradient(dtype_of(scores), norm, given, _matrix(weights), found.data_ptr(), place)
+    _run(c_entry.gradient, scores, norm, given, _matrix(weights), found.data_ptr())
     return found

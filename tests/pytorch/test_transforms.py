@@ -150,9 +150,9 @@ def test_two_processes_train_as_one(tmp_path):
 def test_the_native_kernel_reads_in_place_within_the_thread_count(monkeypatch):
     calls, run = [], c_entry._run
 
-    def watched(job, call, place, *more):
+    def watched(entries, call, place, *more):
         calls.append((call.scores.data, call.mask.data, place.threads))
-        run(job, call, place, *more)
+        run(entries, call, place, *more)
 
     monkeypatch.setattr(c_entry, "_run", watched)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,8 @@ Matrix = tuple[int, int, int]
 _DTYPES = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 _NORMS = ("l1", "l2")
 _INPUTS = ("scores", "mask", "labels", "where", "margin")
+_SOLVE = ("mep_solve_v2", "mep_cuda_solve_v1")
+_GRADIENT = ("mep_gradient_v1", "mep_cuda_gradient_v1")
 _DONE, _BAD_CALL, _OUT_OF_MEMORY = range(3)
 
 
@@ -34,6 +36,7 @@ class _Call(ctypes.Structure):
 
 class OnCpu(NamedTuple):
     threads: int
+    pool: Any = None  # A `mep_pool`. Without one, the kernel starts threads of its own.
 
 
 class OnGpu(NamedTuple):
@@ -41,16 +44,16 @@ class OnGpu(NamedTuple):
     stream: int  # The work is put on it, and is not waited for.
 
 
-def _run(job: str, call: _Call, place: OnCpu | OnGpu, *more: object) -> None:
-    """`job` is "solve" or "gradient"."""
+def _run(entries: tuple[str, str], call: _Call, place: OnCpu | OnGpu, *more: object) -> None:
+    """`entries` names the function for CPUs, and the one for GPUs."""
     if isinstance(place, OnGpu):
-        entry = getattr(loader.require_cuda(place.device), f"mep_cuda_{job}_v1")
+        entry = getattr(loader.require_cuda(place.device), entries[1])
         if error := entry(ctypes.byref(call), *more, place.device, ctypes.c_void_p(place.stream)):
             raise RuntimeError(f"the CUDA kernel did not start: {error.decode()}")
         return
     library = loader.require()
-    entry = getattr(library.handle, f"mep_{job}_v1")
-    outcome = entry(ctypes.byref(call), *more, library.vector_path().encode(), place.threads)
+    entry = getattr(library.handle, entries[0])
+    outcome = entry(ctypes.byref(call), *more, library.vector_path().encode(), *place)
     if outcome == _OUT_OF_MEMORY:
         raise MemoryError("the native kernel ran out of memory")
     if outcome != _DONE:
@@ -67,7 +70,7 @@ def solve(
     place: OnCpu | OnGpu,
 ) -> None:
     """`inputs` and `outputs` go by the names in `mep_call`. An output is an address."""
-    _run("solve", _Call(_DTYPES.index(dtype), _NORMS.index(norm), **inputs, **outputs), place)
+    _run(_SOLVE, _Call(_DTYPES.index(dtype), _NORMS.index(norm), **inputs, **outputs), place)
 
 
 def gradient(
@@ -80,4 +83,4 @@ def gradient(
 ) -> None:
     """`inputs` also has the addresses of the levels and the losses that `solve` wrote."""
     call = _Call(_DTYPES.index(dtype), _NORMS.index(norm), **inputs)
-    _run("gradient", call, place, ctypes.byref(_Operand(*weights)), ctypes.c_void_p(output))
+    _run(_GRADIENT, call, place, ctypes.byref(_Operand(*weights)), ctypes.c_void_p(output))

@@ -1,4 +1,4 @@
-// The plain C entry point: solves a call on threads of its own.
+// The plain C entry point: solves a call on the caller's threads or on its own.
 #include <exception>
 #include <thread>
 #include <vector>
@@ -12,7 +12,7 @@ namespace {
 // Starting a thread costs about as much as one span.
 constexpr int64_t kLeastSpansPerThread = 2;
 
-// There is no pool, since a forked child would inherit its queue but not its threads.
+// We keep no pool, since a forked child would inherit its queue but not its threads.
 void work_together(Spans& spans, int64_t threads) {
   std::vector<std::thread> helpers;
   try {
@@ -25,12 +25,17 @@ void work_together(Spans& spans, int64_t threads) {
 }
 
 int run(const mep_call& call, const std::optional<Task>& task, const char* vector_path,
-        int threads) {
+        int threads, mep_pool pool) {
   const ProjectRows project_rows = find_vector_path(vector_path ? vector_path : mep_vector_path(0));
   if (project_rows && call.scores.rows == 0) return MEP_DONE;
   if (!project_rows || !task) return MEP_BAD_CALL;
   Spans spans(*task, project_rows, call.scores.rows);
-  work_together(spans, std::min<int64_t>(threads, spans.count() / kLeastSpansPerThread));
+  if (pool && threads > 1 && spans.count() > 1) {
+    // All are asked for, since OpenMP would end the others and start them again for its next job.
+    pool([](void* spans) { static_cast<Spans*>(spans)->work(); }, &spans, threads, 0);
+  } else {
+    work_together(spans, std::min<int64_t>(threads, spans.count() / kLeastSpansPerThread));
+  }
   return spans.out_of_memory() ? MEP_OUT_OF_MEMORY : MEP_DONE;
 }
 
@@ -44,12 +49,16 @@ const char* mep_vector_path(int index) {
 }
 
 int mep_solve_v1(const mep_call* call, const char* vector_path, int threads) {
+  return mep_solve_v2(call, vector_path, threads, nullptr);
+}
+
+int mep_solve_v2(const mep_call* call, const char* vector_path, int threads, mep_pool pool) {
   if (!call) return MEP_BAD_CALL;
-  return mep::run(*call, mep::solving_task(*call), vector_path, threads);
+  return mep::run(*call, mep::solving_task(*call), vector_path, threads, pool);
 }
 
 int mep_gradient_v1(const mep_call* call, const mep_operand* weights, void* gradients,
-                    const char* vector_path, int threads) {
+                    const char* vector_path, int threads, mep_pool pool) {
   if (!call || !weights) return MEP_BAD_CALL;
-  return mep::run(*call, mep::gradient_task(*call, *weights, gradients), vector_path, threads);
+  return mep::run(*call, mep::gradient_task(*call, *weights, gradients), vector_path, threads, pool);
 }

@@ -47,12 +47,20 @@ const char* mep_vector_path(int index);
  * at once, and so may a child after fork(). */
 int mep_solve_v1(const mep_call* call, const char* vector_path, int threads);
 
+/* Calls work(data) on each of `threads` threads, and waits for them. OpenMP's GOMP_parallel is such
+ * a function; `flags` is always 0. */
+typedef void (*mep_pool)(void (*work)(void*), void* data, unsigned threads, unsigned flags);
+
+/* The same, but on the caller's `pool` if that is not null. A program that has one should give it:
+ * its threads spin between jobs, and so would take the cores from threads of ours. */
+int mep_solve_v2(const mep_call* call, const char* vector_path, int threads, mep_pool pool);
+
 /* Writes the gradient of each row's loss in its scores, times that row's weight. `call` is one that
  * mep_solve_v1 has filled with `levels` and `losses`; its `status` and `targets` are not used.
  * `weights` has one a row, and `gradients` is shaped like the scores; both are in the working
- * precision. The rest is as for mep_solve_v1. */
+ * precision. The rest is as for mep_solve_v2. */
 int mep_gradient_v1(const mep_call* call, const mep_operand* weights, void* gradients,
-                    const char* vector_path, int threads);
+                    const char* vector_path, int threads, mep_pool pool);
 
 /* The rest is in the CUDA library. Each returns null, or words for what went wrong. */
 

@@ -9,8 +9,6 @@ namespace {
 
 enum Layout { kAcross, kAlong };
 
-// The most entries that a row may have when it is solved across rows.
-constexpr int kAcrossLimit = 128;
 constexpr int kRefinements = 8;
 
 // What is known of the rows before they are solved. Along one row, all lanes are equal.
@@ -195,22 +193,34 @@ MEP_INLINE typename P::VF origin_of(typename P::VF lowest, typename P::VF level)
   return level <= next_up<P>(lowest) ? lowest : level;
 }
 
-// For each row, the sum of term(j, u - origin), with that offset in floating point. Near the level
-// it is far finer than the level's own ulp.
-template <Layout L, class P, class Term>
-MEP_INLINE typename P::VF sum_over(const Extremes<P>& rows, const Entries<P>& entries,
-                                   typename P::VF level, Term term) {
+template <class P, int Count>
+struct Sums {
+  typename P::VF each[Count];
+
+  MEP_INLINE void add(const Sums& other) {
+    MEP_UNROLL for (int i = 0; i < Count; ++i) each[i] += other.each[i];
+  }
+};
+
+// For each row, the sums of the `Count` terms(j, u - origin), with that offset in floating point.
+// Near the level it is far finer than the level's own ulp.
+template <Layout L, int Count, class P, class Terms>
+MEP_INLINE auto sums_over(const Extremes<P>& rows, const Entries<P>& entries, typename P::VF level,
+                          Terms terms) {
   using VF = typename P::VF;
   const VF origin = origin_of<P>(rows.lowest, level);
-  VF sum{};
+  Sums<P, Count> sums{};
   for (int64_t j = 0; j < entries.size;) {
-    VF part{};  // One long sum would stall.
+    Sums<P, Count> part{};  // One long sum would stall.
     for (const int64_t end = min(j + 256, entries.size); j < end; ++j) {
-      part += term(j, entries.x[j] - origin + (entries.negative[j] ? rows.margin : VF{}));
+      part.add(terms(j, entries.x[j] - origin + (entries.negative[j] ? rows.margin : VF{})));
     }
-    sum += part;
+    sums.add(part);
   }
-  return L == kAlong ? reduce_sum(sum) : sum;
+  if constexpr (L == kAlong) {
+    for (VF& sum : sums.each) sum = reduce_sum(sum);
+  }
+  return sums;
 }
 
 // Thousands of entries may each move by less than an ulp of the level, so the loss needs the rest
@@ -219,19 +229,19 @@ template <Layout L, class P>
 void measure_l2(const Extremes<P>& rows, const Entries<P> entries, Solved<P>& solved) {
   using VF = typename P::VF;
   VF rest{};
-  const auto total = [&](auto value) __attribute__((always_inline)) {
-    return sum_over<L>(rows, entries, solved.level, [&](int64_t j, VF offset) {
-      return (offset >= rest) == entries.negative[j] ? value(offset) : VF{};
-    });
+  const auto terms = [&](int64_t j, VF offset) __attribute__((always_inline)) {
+    const auto moves = (offset >= rest) == entries.negative[j];
+    const VF distance = moves ? offset - rest : VF{};
+    return Sums<P, 3>{moves ? P::floats(1) : VF{}, moves ? offset : VF{}, distance * distance / 2};
   };
-  for (int round = 0; round < kRefinements; ++round) {
-    const VF count = total([](VF) { return P::floats(1); });
-    const VF mean = count > 0 ? total([](VF offset) { return offset; }) / count : rest;
-    if (!any(rows.open & (mean != rest))) break;
+  for (int round = 0;; ++round) {
+    const auto [count, total, loss] = sums_over<L, 3>(rows, entries, solved.level, terms).each;
+    const VF mean = count > 0 ? total / count : rest;
+    solved.detail = rest;
+    solved.loss = loss;
+    if (round == kRefinements || !any(rows.open & (mean != rest))) return;
     rest = mean;
   }
-  solved.detail = rest;
-  solved.loss = total([&](VF offset) { return (offset - rest) * (offset - rest) / 2; });
 }
 
 // The loss is the sum of the k largest u, less that of the positives.
@@ -239,20 +249,18 @@ template <Layout L, class P>
 void measure_l1(const Extremes<P>& rows, const Entries<P> entries, Solved<P>& solved) {
   using VF = typename P::VF;
   const auto level = to_key<P>(solved.level);
-  const auto total = [&](auto term) __attribute__((always_inline)) {
-    return sum_over<L>(rows, entries, solved.level, term);
+  const VF one = P::floats(1);
+  const auto terms = [&](int64_t j, VF offset) __attribute__((always_inline)) {
+    const auto negative = entries.negative[j], has_crossed = (entries.u[j] > level) == negative;
+    const auto is_tied = from_key<P>(entries.u[j]) == solved.level;
+    const VF sign = negative ? one : -one;
+    return Sums<P, 4>{has_crossed ? -sign : VF{}, has_crossed ? sign * offset : VF{},
+                      is_tied ? one : VF{}, is_tied ? offset : VF{}};
   };
-  const auto is_tied = [&](int64_t j) { return from_key<P>(entries.u[j]) == solved.level; };
-  const auto crossed = [&](int64_t j, VF value) {
-    const auto negative = entries.negative[j];
-    return (entries.u[j] > level) == negative ? (negative ? value : -value) : VF{};
-  };
-  const VF places = total([&](int64_t j, VF) { return crossed(j, P::floats(-1)); });
-  const VF tied = total([&](int64_t j, VF) { return is_tied(j) ? P::floats(1) : VF{}; });
-  const VF share = solved.detail = places / max(tied, P::floats(1));
-  solved.loss = total([&](int64_t j, VF offset) {
-    return crossed(j, offset) + (is_tied(j) ? share * offset : VF{});
-  });
+  const auto [places, crossed, ties, tied] =
+      sums_over<L, 4>(rows, entries, solved.level, terms).each;
+  solved.detail = places / max(ties, one);
+  solved.loss = crossed + solved.detail * tied;
 }
 
 template <Layout L, class P>

@@ -14,7 +14,7 @@ class Spans {
       : task_(task),
         project_rows_(project_rows),
         rows_(rows),
-        span_rows_(rows_per_span(task.classes)),
+        span_rows_(rows_per_span(rows, task.classes)),
         count_((rows + span_rows_ - 1) / span_rows_) {}
 
   int64_t count() const { return count_; }
@@ -31,11 +31,13 @@ class Spans {
   }
 
  private:
-  // A span takes a few dozen microseconds, so that threads end together.
-  static int64_t rows_per_span(int64_t classes) {
-    constexpr int64_t kSpanEntries = 1 << 17, kMostLanes = 16;
-    const int64_t rows = std::max<int64_t>(1, kSpanEntries / classes);
-    return rows > kMostLanes ? rows - rows % kMostLanes : rows;
+  // Spans are about equal and take a few dozen microseconds, so that threads end together.
+  static int64_t rows_per_span(int64_t rows, int64_t classes) {
+    constexpr int64_t kMostLanes = 16;
+    const auto divide_up = [](int64_t a, int64_t b) { return (a + b - 1) / b; };
+    const int64_t entries = classes <= kAcrossLimit ? 1 << 15 : 1 << 17;
+    const int64_t even = divide_up(rows, divide_up(rows * classes, entries));
+    return even > kMostLanes ? divide_up(even, kMostLanes) * kMostLanes : even;
   }
 
   const Task task_;

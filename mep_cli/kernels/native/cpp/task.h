@@ -39,6 +39,10 @@ struct Task {
   Operand weights;
 };
 
+// Rows of up to this many entries are solved a vector of rows at a time. Each of their entries takes
+// several times as long as one of a wider row.
+constexpr int kAcrossLimit = 128;
+
 // Places among a row's `levels` and `losses`, and how many each has.
 enum { kLevel, kFloor, kCeiling, kLowest, kHighest, kLevels };
 enum { kLoss, kDetail, kLosses };
