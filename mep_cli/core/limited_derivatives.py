@@ -71,6 +71,6 @@ def _solve_jvp(
         return _linear_model(rows._replace(scores=scores, margin=margin), moved, request, kernel)
 
     changes = derivatives.spoiled(rows, changes, solution.status)
-    margin = jnp.broadcast_to(rows.margin, changes.margin.shape)
+    margin = rows.margin + jnp.zeros_like(moved, rows.margin.dtype)  # Sharded like the rows.
     _, change = jax.jvp(model, (rows.scores, margin), (changes.scores, changes.margin))
     return solution, change

@@ -19,8 +19,8 @@ def test_an_error_carries_the_cause(sample, refused, monkeypatch):
 
 
 def test_float64_does_not_go_to_a_tpu(sample, mep, refused, monkeypatch):
-    cpus, tpus = jax.devices("cpu"), [SimpleNamespace(platform="tpu")]
-    monkeypatch.setattr(jax, "local_devices", lambda backend: cpus if backend == "cpu" else tpus)
+    devices, tpus = {"cpu": jax.devices("cpu"), "cuda": []}, [SimpleNamespace(platform="tpu")]
+    monkeypatch.setattr(jax, "local_devices", lambda backend: devices.get(backend, tpus))
     job = "project s.npy --labels y.npy --margin 0.3"
     refused(f"{job} --device tpu", "--dtype float32")
     summary = mep(f"{job} --json").json

@@ -19,6 +19,7 @@ LIVE = rng.random(300) < 0.9
 
 def everything(x, y, m):
     options = {"labels": y, "margin": m, "where": LIVE, "kernel": sys.argv[1]}
+    limited = {"margin": 0.3, "bounds": (-2, 2), "move": "positives"}
     return (
         project(x, **options),
         levels(x, **options | {"margin": 0.3, "norm": "l1"})[0],
@@ -29,6 +30,7 @@ def everything(x, y, m):
         )(x),
         jax.jvp(lambda x: project(x, **options), (x,), (jax.numpy.ones_like(x),))[1],
         jax.grad(lambda x: loss(x, **options).sum())(x),
+        jax.grad(lambda x: (x * project(x, **options | limited)).sum())(x),
     )
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-from jax.extend.backend import clear_backends
 
 from mep_cli.forks import has_jax_started
 from mep_cli.kernels.choice import choose
@@ -37,18 +36,22 @@ class _Platforms:
     """JAX starts every platform that it has, unless it is told which before it starts any."""
 
     def __init__(self) -> None:
-        self._before: list[str | None] = []  # The setting that we overruled, if we did.
+        self._has_overruled = False
+        self._setting: str | None = None  # The one that was overruled.
 
     def only_the_cpu(self) -> None:
         setting = jax.config.values["jax_platforms"]
         if setting != "cpu" and not has_jax_started():
-            self._before = [setting]
+            self._has_overruled, self._setting = True, setting
             jax.config.update("jax_platforms", "cpu")
 
     def as_they_were(self) -> None:
         """For a Dask worker, whose next job may want an accelerator."""
-        if self._before:
-            jax.config.update("jax_platforms", self._before.pop())
+        if self._has_overruled:
+            from jax.extend.backend import clear_backends
+
+            self._has_overruled = False
+            jax.config.update("jax_platforms", self._setting)
             clear_backends()
 
 
