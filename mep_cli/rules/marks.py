@@ -172,7 +172,7 @@ def as_labels(
                 "Use whole numbers, and -1 for no label."
             )
     over = values >= classes
-    if over.any():
+    if np.count_nonzero(over):
         at = int(over.argmax())
         n = np.broadcast_to(classes, values.shape).flat[at]
         raise LabelOutOfRange(

@@ -87,7 +87,7 @@ def _own_top(scores: Tensor, where: Tensor | None, k: int) -> Tensor:
 
 
 def _has_label_axis(labels: tuple[int, ...], scores: tuple[int, ...], dim: int) -> bool:
-    if dim == -1 and len(scores) > 2 and scores[:-1] != labels == (scores[0], *scores[2:]):
+    if dim == -1 and len(scores) > 2 and labels == (scores[0], *scores[2:]):
         raise MepError(
             f"labels: shape {labels} does not fit scores of shape {scores}, whose classes are "
             "taken to be last. For CrossEntropyLoss's layout, (batch, classes, ...), pass dim=1."
@@ -95,27 +95,40 @@ def _has_label_axis(labels: tuple[int, ...], scores: tuple[int, ...], dim: int) 
     return marks.has_label_axis(labels, scores, _TERMS["labels"])
 
 
-def _labels(value: Any, scores: Tensor, dim: int, ignore_index: int) -> Tensor:
-    """int32, with -1 for no label and the number of classes for a wrong one."""
-    labels, shape = _tensor(value), _shape(scores)
-    has_several, n = _has_label_axis(_shape(labels), shape, dim), scores.shape[-1]
-    if labels.dtype == torch.bool:
-        raise MepError("labels: booleans are not class ids. Give a mask to mask=.")
-    place = marks.place_in(labels.shape)
-    if not has_several:
-        labels = labels.unsqueeze(-1)
-    elif not _shape(labels)[-1]:
-        labels = torch.nn.functional.pad(labels.long(), (0, 1), value=-1)
+def _checked_ids(labels: Tensor, n: int, ignore_index: int, has_several: bool) -> Tensor:
+    """In NumPy, which is several times as quick on so few numbers."""
+    ids = _numpy(labels)
+    if ignore_index >= 0:
+        ids = np.where(ids == ignore_index, np.int8(-1), ids)
+    ids = marks.as_labels(ids, n, _TERMS["labels"], marks.place_in(ids.shape))
+    return torch.from_numpy(ids if has_several else ids[..., None])
+
+
+def _unchecked_ids(labels: Tensor, ignore_index: int, has_several: bool) -> Tensor:
+    """A wrong one is beyond any row's classes."""
     is_float = labels.is_floating_point()
     labels = labels.to(precision_of(labels)) if is_float else labels.long()
     if ignore_index >= 0:
         labels = labels.masked_fill(labels == ignore_index, -1)
+    if is_float:
+        labels = torch.where(labels.isfinite() & (labels == labels.floor()), labels, 2.0**30)
+    labels = labels.clamp(-1, 2**30).int()
+    return labels if has_several else labels[..., None]
+
+
+def _labels(value: Any, scores: Tensor, dim: int, ignore_index: int) -> Tensor:
+    """int32, with an axis for each row's labels, and -1 for no label."""
+    labels = _tensor(value)
+    given, shape = _shape(labels), _shape(scores)
+    has_several = given != shape[:-1] and _has_label_axis(given, shape, dim)
+    if labels.dtype == torch.bool:
+        raise MepError("labels: booleans are not class ids. Give a mask to mask=.")
     if is_at_hand(labels):
-        labels = torch.from_numpy(marks.as_labels(_numpy(labels), n, _TERMS["labels"], place))
+        labels = _checked_ids(labels, shape[-1], ignore_index, has_several)
     else:
-        if is_float:
-            labels = torch.where(labels.isfinite() & (labels == labels.floor()), labels, 2.0**30)
-        labels = labels.clamp(-1, 2**30).int()
+        labels = _unchecked_ids(labels, ignore_index, has_several)
+    if has_several and not given[-1]:
+        labels = torch.nn.functional.pad(labels, (0, 1), value=-1)
     return labels if labels.device == scores.device else labels.to(scores.device)
 
 

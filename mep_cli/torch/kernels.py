@@ -40,11 +40,9 @@ def packed(solution: Solution, names: tuple[str, ...]) -> Tensor:
 
 
 def levels_and_losses(rows: Rows, norm: Norm, kernel: str) -> tuple[Tensor, Tensor]:
-    request = Request(norm, levels=True, losses=True)
     if _is_native(kernel, rows.scores):
-        found = native.outputs(rows, request)
-        return found["levels"], found["losses"]
-    solution = portable.solve(rows, request)
+        return native.levels_and_losses(rows, norm)
+    solution = portable.solve(rows, Request(norm, levels=True, losses=True))
     return packed(solution, LEVELS), packed(solution, LOSSES)
 
 

@@ -36,9 +36,11 @@ def _rows_with_a_positive(rows: Rows) -> Tensor | int:
     """How many there are, but at least 1."""
     if rows.marks.dtype == torch.bool or rows.where is not None:
         return _positives(rows)[0].any(dim=-1).sum().clamp(min=1)
-    if is_at_hand(rows.marks):  # NumPy is several times as quick on so few numbers.
-        return max(1, int(np.count_nonzero((rows.marks.numpy() >= 0).any(axis=-1))))
-    return (rows.marks >= 0).any(dim=-1).sum().clamp(min=1)
+    labels = rows.marks.numpy() if is_at_hand(rows.marks) else rows.marks
+    has_label = labels >= 0 if labels.shape[-1] == 1 else (labels >= 0).any(-1)
+    if isinstance(has_label, Tensor):
+        return has_label.sum().clamp(min=1)
+    return max(1, int(np.count_nonzero(has_label)))
 
 
 def _row_weights(rows: Rows, weight: Any) -> Tensor:

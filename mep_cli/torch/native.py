@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +12,10 @@ from mep_cli.kernels.arrays import dtype_of
 from mep_cli.kernels.native import c_entry
 from mep_cli.kernels.signature import COMPARED_LABELS, LEVELS, LOSSES, Request, Rows, Solution
 from mep_cli.rules.rows import Norm
-from mep_cli.torch.rows import masks_of, new_for_rows, precision_of
+from mep_cli.torch.rows import masks_of, precision_of
+
+# The status, the targets, the levels and the losses: each a tensor, or None if it is not wanted.
+Outputs = tuple[Any, ...]
 
 
 def _in_c_order(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -34,24 +38,19 @@ def _matrix(tensor: Tensor) -> c_entry.Matrix:
     return tensor.data_ptr(), tensor.numel() // width, width
 
 
-def _inputs(rows: Rows) -> dict[str, Tensor]:
-    """The caller must hold these for as long as the kernel runs."""
-    is_mask, n = rows.marks.dtype == torch.bool, rows.scores.shape[-1]
-    if rows.scores.is_cuda and not is_mask and rows.marks.shape[-1] > COMPARED_LABELS:
-        margin = torch.where((rows.marks >= n).any(dim=-1, keepdim=True), torch.nan, rows.margin)
-        rows = rows._replace(marks=masks_of(rows._replace(where=None))[0], margin=margin)
-    scores = rows.scores
-    inputs = {
-        "scores": _in_c_order(scores, scores.dtype),
-        "margin": _operand(rows.margin, precision_of(scores), scores),
-    }
-    if rows.marks.dtype == torch.bool:
-        inputs["mask"] = _operand(rows.marks, torch.bool, scores)
-    else:
-        inputs["labels"] = _operand(rows.marks, torch.int32, scores)
-    if rows.where is not None:
-        inputs["where"] = _operand(rows.where, torch.bool, scores)
-    return inputs
+def _in_place(rows: Rows) -> Rows:
+    """As a kernel can read them. The caller must hold these for as long as it runs."""
+    scores, marks, where, margin = rows
+    is_mask = marks.dtype == torch.bool
+    if not is_mask and marks.shape[-1] > COMPARED_LABELS and scores.is_cuda:
+        margin = torch.where((marks >= scores.shape[-1]).any(-1, keepdim=True), torch.nan, margin)
+        marks, is_mask = masks_of(rows._replace(where=None))[0], True
+    return Rows(
+        _in_c_order(scores, scores.dtype),
+        _operand(marks, torch.bool if is_mask else torch.int32, scores),
+        None if where is None else _operand(where, torch.bool, scores),
+        _operand(margin, precision_of(scores), scores),
+    )
 
 
 @cache
@@ -60,45 +59,59 @@ def _openmp() -> object:
     return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 
-def _run(entry: Callable[..., None], scores: Tensor, *arguments: object) -> None:
+def _run(
+    entry: Callable[..., None], rows: Rows, norm: Norm, outputs: Outputs, *more: object
+) -> None:
+    scores, marks, where, margin = _in_place(rows)
+    is_mask = marks.dtype == torch.bool
+    call = c_entry.Call(
+        dtype_of(scores),
+        norm,
+        _matrix(scores),
+        _matrix(marks) if is_mask else c_entry.ABSENT,
+        c_entry.ABSENT if is_mask else _matrix(marks),
+        c_entry.ABSENT if where is None else _matrix(where),
+        _matrix(margin),
+        *[0 if each is None else each.data_ptr() for each in outputs],
+    )
     if scores.is_cpu:
-        entry(dtype_of(scores), *arguments, c_entry.OnCpu(torch.get_num_threads(), _openmp()))
+        entry(call, c_entry.OnCpu(torch.get_num_threads(), _openmp()), *more)
         return
     device = scores.get_device()
     with torch.cuda.device(device):  # The kernel changes the current device, and this restores it.
-        stream = torch.cuda.current_stream(device).cuda_stream
-        entry(dtype_of(scores), *arguments, c_entry.OnGpu(device, stream))
+        entry(call, c_entry.OnGpu(device, torch.cuda.current_stream(device).cuda_stream), *more)
 
 
-def outputs(rows: Rows, request: Request) -> dict[str, Tensor]:
-    """By the names of `mep_call`, as the C++ lays them out."""
-    scores, inputs = rows.scores, _inputs(rows)
-    found = {"status": new_for_rows(scores, 1, torch.uint8)}
-    if request.targets:
-        found["targets"] = scores.new_empty(scores.shape)
-    if request.levels:
-        found["levels"] = new_for_rows(scores, len(LEVELS))
-    if request.losses:
-        found["losses"] = new_for_rows(scores, len(LOSSES))
-    given = {name: _matrix(tensor) for name, tensor in inputs.items()}
-    addresses = {name: tensor.data_ptr() for name, tensor in found.items()}
-    _run(c_entry.solve, scores, request.norm, given, addresses)
-    return found
+def _solve(rows: Rows, norm: Norm, targets: bool, levels: bool, losses: bool) -> Outputs:
+    scores = rows.scores
+    leading, precision, device = scores.shape[:-1], precision_of(scores), scores.device
+    outputs = (
+        torch.empty(*leading, 1, dtype=torch.uint8, device=device),
+        scores.new_empty(scores.shape) if targets else None,
+        torch.empty(*leading, len(LEVELS), dtype=precision, device=device) if levels else None,
+        torch.empty(*leading, len(LOSSES), dtype=precision, device=device) if losses else None,
+    )
+    _run(c_entry.solve, rows, norm, outputs)
+    return outputs
 
 
 def solve(rows: Rows, request: Request) -> Solution:
-    found = outputs(rows, request)
-    return Solution.unpack(*map(found.get, ("status", "targets", "levels", "losses")))
+    wanted = request.targets, request.levels, request.losses
+    return Solution.unpack(*_solve(rows, request.norm, *wanted))
+
+
+def levels_and_losses(rows: Rows, norm: Norm) -> tuple[Tensor, Tensor]:
+    _, _, levels, losses = _solve(rows, norm, targets=False, levels=True, losses=True)
+    return levels, losses
 
 
 def gradient(rows: Rows, levels: Tensor, losses: Tensor, weights: Tensor, norm: Norm) -> Tensor:
-    scores, inputs = rows.scores, _inputs(rows)
-    found = new_for_rows(scores, scores.shape[-1])
-    if levels.shape[:-1] != scores.shape[:-1]:  # As under a vmap of the weights alone.
-        levels, losses = (each.expand(*scores.shape[:-1], -1) for each in (levels, losses))
-    levels, losses = _in_c_order(levels, found.dtype), _in_c_order(losses, found.dtype)
-    weights = _operand(weights, found.dtype, scores)
-    given: dict[str, c_entry.Matrix | int] = {name: _matrix(each) for name, each in inputs.items()}
-    given |= {"levels": levels.data_ptr(), "losses": losses.data_ptr()}
-    _run(c_entry.gradient, scores, norm, given, _matrix(weights), found.data_ptr())
+    scores = rows.scores
+    shape, precision = scores.shape, precision_of(scores)
+    found = torch.empty(*shape, dtype=precision, device=scores.device)
+    if levels.shape[:-1] != shape[:-1]:  # As under a vmap of the weights alone.
+        levels, losses = (each.expand(*shape[:-1], -1) for each in (levels, losses))
+    state = None, None, _in_c_order(levels, precision), _in_c_order(losses, precision)
+    weights = _operand(weights, precision, scores)
+    _run(c_entry.gradient, rows, norm, state, _matrix(weights), found.data_ptr())
     return found

@@ -87,13 +87,15 @@ def run(memory, inputs, norm, offsets):
         held[name], address = memory.put(data)
         at[name] = address + starts[name]
 
-    given = {name: (at[name], *array.shape) for name, array in inputs.items()}
-    state = {name: at[name] for name in ("levels", "losses")}
-    wanted = {name: at[name] for name in ("status", "targets")} | state
-    c_entry.solve(scores.dtype, norm, given, wanted, memory.place)
-    c_entry.gradient(
-        scores.dtype, norm, given | state, (at["weights"], count, 1), at["gradients"], memory.place
+    call = c_entry.Call(
+        scores.dtype,
+        norm,
+        **{"mask": c_entry.ABSENT, "labels": c_entry.ABSENT, "where": c_entry.ABSENT}
+        | {name: (at[name], *array.shape) for name, array in inputs.items()}
+        | {name: at[name] for name in ("status", "targets", "levels", "losses")},
     )
+    c_entry.solve(call, memory.place)
+    c_entry.gradient(call, memory.place, (at["weights"], count, 1), at["gradients"])
     for name, array in outputs.items():
         before, data, after = np.split(memory.get(held[name]), [starts[name], -GUARD])
         assert (before == 255).all() and (after == 255).all()

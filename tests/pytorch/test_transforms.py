@@ -151,7 +151,7 @@ def test_the_native_kernel_reads_in_place_within_the_thread_count(monkeypatch):
     calls, run = [], c_entry._run
 
     def watched(entries, call, place, *more):
-        calls.append((call.scores.data, call.mask.data, place.threads))
+        calls.append((call.scores[0], call.mask[0], place.threads))
         run(entries, call, place, *more)
 
     monkeypatch.setattr(c_entry, "_run", watched)

@@ -44,27 +44,27 @@ def _solve_freely(rows: Rows, request: Request, threads: int | None) -> Solution
     dtype = rows.scores.dtype
     precision = working_dtype(dtype)
 
-    inputs = {
-        "scores": np.ascontiguousarray(rows.scores),
-        "margin": np.ascontiguousarray(rows.margin, precision),
-    }
-    if rows.marks.dtype == bool:
-        inputs["mask"] = np.ascontiguousarray(rows.marks)
-    else:
-        inputs["labels"] = np.ascontiguousarray(rows.marks, np.int32)
-    if rows.where is not None:
-        inputs["where"] = np.ascontiguousarray(rows.where, bool)
-    outputs = {
-        "status": np.empty((count, 1), np.uint8),
-        "targets": np.empty((count, n), dtype) if request.targets else None,
-        "levels": np.empty((count, len(LEVELS)), precision) if request.levels else None,
-        "losses": np.empty((count, len(LOSSES)), precision) if request.losses else None,
-    }
-    c_entry.solve(
-        dtype,
-        request.norm,
-        {name: (array.ctypes.data, len(array), array.shape[1]) for name, array in inputs.items()},
-        {name: array.ctypes.data for name, array in outputs.items() if array is not None},
-        c_entry.OnCpu(threads or usable_cores()),
+    is_mask = rows.marks.dtype == bool
+    marks = np.ascontiguousarray(rows.marks, bool if is_mask else np.int32)
+    inputs = (
+        np.ascontiguousarray(rows.scores),
+        marks if is_mask else None,
+        None if is_mask else marks,
+        None if rows.where is None else np.ascontiguousarray(rows.where, bool),
+        np.ascontiguousarray(rows.margin, precision),
     )
-    return Solution.unpack(**outputs)
+    outputs = (
+        np.empty((count, 1), np.uint8),
+        np.empty((count, n), dtype) if request.targets else None,
+        np.empty((count, len(LEVELS)), precision) if request.levels else None,
+        np.empty((count, len(LOSSES)), precision) if request.losses else None,
+    )
+    scores, mask, labels, where, margin = map(_matrix, inputs)
+    addresses = (0 if array is None else array.ctypes.data for array in outputs)
+    call = c_entry.Call(dtype, request.norm, scores, mask, labels, where, margin, *addresses)
+    c_entry.solve(call, c_entry.OnCpu(threads or usable_cores()))
+    return Solution.unpack(*outputs)
+
+
+def _matrix(array: np.ndarray | None) -> c_entry.Matrix:
+    return c_entry.ABSENT if array is None else (array.ctypes.data, len(array), array.shape[1])
