@@ -35,15 +35,18 @@ class Choice:
         anywhere = partial(solve_anywhere, request=request)
         if self.name == "portable":
             return anywhere(rows)
-        natives = {"cpu": partial(xla_call.solve_on_cpu, vector_path=self.vector_path)}
+        on_cpu = partial(xla_call.solve_on_cpu, request=request, vector_path=self.vector_path)
+        branches = {"cpu": partial(over_auto_axes, on_cpu, platform="cpu")}
         if self.has_cuda:
-            natives["cuda"] = partial(xla_call.solve_on_gpu)
-        branches = {
-            platform: partial(over_auto_axes, partial(solve, request=request), platform=platform)
-            for platform, solve in natives.items()
-        }
-        default = anywhere if self.name == "auto" else None
-        return jax.lax.platform_dependent(rows, **branches, default=default)
+            on_gpu = partial(xla_call.solve_on_gpu, request=request)
+            branches["cuda"] = partial(over_auto_axes, on_gpu, platform="cuda")
+        if self.name == "native":
+            return jax.lax.platform_dependent(rows, **branches)
+        if self.has_cuda:
+            from mep_cli.kernels.exporting import unless_exported
+
+            branches["cuda"] = partial(unless_exported, branches["cuda"], anywhere)
+        return jax.lax.platform_dependent(rows, **branches, default=anywhere)
 
 
 def _without_entries(rows: Rows, request: Request) -> Solution:

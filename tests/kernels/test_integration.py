@@ -1,6 +1,8 @@
 """The kernels inside XLA: lowering, threads and devices."""
 
+import os
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +16,7 @@ from support.oracles import assert_same_bits
 from support.processes import environment
 
 from mep_cli import MepError, levels, loss, project
-from mep_cli.kernels.native import loader
+from mep_cli.kernels.native import loader, xla_call
 
 
 def test_the_native_kernel_is_built_and_is_the_default_on_a_cpu():
@@ -43,6 +45,22 @@ def test_lowers_for_accelerators_with_no_sort_and_no_square_array(platform, norm
     text = jax.export.export(jax.jit(step), platforms=[platform])(*shapes).mlir_module()
     assert "stablehlo.while" in text
     assert not re.search(r"stablehlo\.sort|top_k|custom_call|50257x50257", text)
+
+
+def test_a_gpu_gets_the_cuda_kernel_unless_the_program_is_exported(monkeypatch):
+    monkeypatch.setattr(loader, "has_cuda", lambda: True)
+    monkeypatch.setattr(xla_call, "why_not_on_gpus", lambda: None)
+    monkeypatch.setattr(xla_call, "_register_for_gpus", lambda: None)
+    step = jax.jit(jax.vmap(jax.grad(lambda x, y: loss(x, labels=y, margin=1).sum())))
+    arrays = np.zeros((2, 3, 50), np.float32), np.zeros((2, 3, 40), np.int32)
+    text = step.trace(*arrays).lower(lowering_platforms=("cuda",)).as_text()
+    assert loader.CUDA_XLA_ENTRY in text and "stablehlo.while" not in text
+    assert "custom_call" not in jax.export.export(step, platforms=["cuda"])(*arrays).mlir_module()
+
+
+@pytest.mark.skipif(not shutil.which("nvcc") or os.getenv("MEP_CUDA") == "0", reason="no nvcc")
+def test_the_cuda_kernel_is_built_where_there_is_an_nvcc():
+    assert loader.has_cuda()
 
 
 def test_tracing_needs_no_cpu_backend(monkeypatch):
