@@ -9,14 +9,29 @@ from typing import TYPE_CHECKING, Any
 from mep_cli import forks as forks
 
 if TYPE_CHECKING:
+    from mep_cli.core.linear.loss import linear_loss
     from mep_cli.core.projection import gap, l1mep, l2mep, levels, loss, project
     from mep_cli.jobs.arrow_batch import project_batch
     from mep_cli.rules.errors import MepError
 
 __version__ = "0.1.0"
-__all__ = ["MepError", "gap", "l1mep", "l2mep", "levels", "loss", "project", "project_batch"]
+__all__ = [
+    "MepError",
+    "gap",
+    "l1mep",
+    "l2mep",
+    "levels",
+    "linear_loss",
+    "loss",
+    "project",
+    "project_batch",
+]
 
-_HOMES = {"MepError": "rules.errors", "project_batch": "jobs.arrow_batch"}
+_HOMES = {
+    "linear_loss": "core.linear.loss",
+    "MepError": "rules.errors",
+    "project_batch": "jobs.arrow_batch",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -26,7 +26,7 @@ from mep_cli.rules.rows import check_count
 ArrayLike = Any
 
 
-def _array(value: ArrayLike) -> Any:
+def as_array(value: ArrayLike) -> Any:
     if isinstance(value, jax.Array):
         return value
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
@@ -38,6 +38,11 @@ def _array(value: ArrayLike) -> Any:
             "lists of unlike lengths are no array. Pad labels with -1, or use where=."
         ) from error
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def as_floats(array: Any, name: str) -> Any:
+    dtype = np.dtype(jax.dtypes.canonicalize_dtype(target_dtype(array.dtype, name)))
+    return cast(array, dtype) if isinstance(array, np.ndarray) else array.astype(dtype)
 
 
 def _is_concrete(array: Any) -> bool:
@@ -54,7 +59,7 @@ def _rows_last(array: Any, axis: int) -> Any:
 
 def _mask(name: str, value: ArrayLike, shape: tuple[int, ...], axis: int) -> tuple[Any, Any]:
     """The booleans, and the rows in which a traced value is not 0 or 1 (None if there are none)."""
-    mask, terms = _array(value), Terms(name)
+    mask, terms = as_array(value), Terms(name)
     if mask.dtype != np.bool_ and _is_concrete(mask):
         mask = marks.as_mask(np.asarray(mask), terms, marks.place_in(mask.shape))
     if mask.ndim == len(shape):
@@ -68,8 +73,8 @@ def _mask(name: str, value: ArrayLike, shape: tuple[int, ...], axis: int) -> tup
     return mask == 1, ((mask != 0) & (mask != 1)).any(axis=-1, keepdims=True)
 
 
-def _labels(value: ArrayLike, shape: tuple[int, ...]) -> Any:
-    labels, terms, n = _array(value), Terms("labels"), shape[-1]
+def as_labels(value: ArrayLike, shape: tuple[int, ...]) -> Any:
+    labels, terms, n = as_array(value), Terms("labels"), shape[-1]
     several = marks.has_label_axis(labels.shape, shape, terms)
     if _is_concrete(labels):
         labels = marks.as_labels(np.asarray(labels), n, terms, marks.place_in(labels.shape))
@@ -105,8 +110,8 @@ def _traced_margin(asked: jax.Array, precision: np.dtype) -> jax.Array:
     return jnp.where(valid, keys.to_float(key) + (nearest - value), np.nan)
 
 
-def _margin(value: ArrayLike, shape: tuple[int, ...], precision: np.dtype) -> Any:
-    margin = _array(value)
+def as_margin(value: ArrayLike, shape: tuple[int, ...], precision: np.dtype) -> Any:
+    margin = as_array(value)
     check_margin_shape(margin.shape, shape)
     if _is_concrete(margin):
         margin = enforced_margin(np.asarray(margin), precision)
@@ -128,21 +133,20 @@ def as_rows(
 ) -> Rows:
     """The arguments with `axis` last."""
     marks.check_one_of(mask=mask, labels=labels, top=top)
-    scores = _array(scores)
+    scores = as_array(scores)
     if not -scores.ndim <= axis < scores.ndim:
         raise MepError(f"axis={axis} does not exist in scores of shape {scores.shape}")
     axis %= scores.ndim
-    dtype = np.dtype(jax.dtypes.canonicalize_dtype(target_dtype(scores.dtype)))
-    scores = cast(scores, dtype) if isinstance(scores, np.ndarray) else scores.astype(dtype)
-    scores = _rows_last(scores, axis)
+    scores = _rows_last(as_floats(scores, "scores"), axis)
+    dtype = np.dtype(scores.dtype)
     check_classes(scores.shape[-1], "scores")
 
-    margin = _margin(margin, scores.shape, working_dtype(dtype))
+    margin = as_margin(margin, scores.shape, working_dtype(dtype))
     if _is_concrete(margin):
         movement.check_room(margin, dtype)
     marked = wrong_mask = wrong_where = None
     if labels is not None:
-        marked = _labels(labels, scores.shape)
+        marked = as_labels(labels, scores.shape)
     elif mask is not None:
         marked, wrong_mask = _mask("mask", mask, scores.shape, axis)
     if where is not None:

@@ -10,7 +10,7 @@ from mep_cli.kernels.limits import solve_within_limits
 from mep_cli.kernels.masks import masks_of
 from mep_cli.kernels.native import loader, xla_call
 from mep_cli.kernels.portable.solve import solve as solve_anywhere
-from mep_cli.kernels.sharding import over_auto_axes, over_mapped_axes
+from mep_cli.kernels.sharding import Solver, over_auto_axes, over_mapped_axes
 from mep_cli.kernels.signature import KernelName, Request, Rows, Solution, check_kernel
 from mep_cli.rules.rows import Status
 
@@ -22,6 +22,7 @@ class Choice:
     name: KernelName
     vector_path: str = ""
     has_cuda: bool = False
+    is_local: bool = False  # Whether its caller has already given each device its own rows.
 
     def __call__(self, rows: Rows, request: Request) -> Solution:
         return over_mapped_axes(partial(self._solve, request=request), rows)
@@ -31,15 +32,18 @@ class Choice:
             return _without_entries(rows, request)
         return solve_within_limits(self._solve_freely, masks_of, rows, request)
 
+    def _on_each_device(self, solver: Solver[Solution], platform: str) -> Solver[Solution]:
+        return solver if self.is_local else partial(over_auto_axes, solver, platform=platform)
+
     def _solve_freely(self, rows: Rows, request: Request) -> Solution:
         anywhere = partial(solve_anywhere, request=request)
         if self.name == "portable":
             return anywhere(rows)
         on_cpu = partial(xla_call.solve_on_cpu, request=request, vector_path=self.vector_path)
-        branches = {"cpu": partial(over_auto_axes, on_cpu, platform="cpu")}
+        branches = {"cpu": self._on_each_device(on_cpu, "cpu")}
         if self.has_cuda:
             on_gpu = partial(xla_call.solve_on_gpu, request=request)
-            branches["cuda"] = partial(over_auto_axes, on_gpu, platform="cuda")
+            branches["cuda"] = self._on_each_device(on_gpu, "cuda")
         if self.name == "native":
             return jax.lax.platform_dependent(rows, **branches)
         if self.has_cuda:

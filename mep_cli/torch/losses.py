@@ -18,10 +18,19 @@ from mep_cli.torch.rows import distinct_labels, masks_of
 Reduction = Literal["mean", "sum", "none"]
 
 
-def _check_options(norm: Norm, reduction: Reduction, kernel: KernelName) -> None:
+def check_options(norm: Norm, reduction: Reduction, kernel: KernelName) -> None:
     check_norm(norm)
     check_choice("reduction", reduction, ("mean", "sum", "none"))
     check_kernel(kernel)
+
+
+def warn_of_one_class(rows: Rows) -> None:
+    if not torch.compiler.is_compiling() and rows.scores.shape[-1] == 1:
+        warnings.warn(
+            "the scores have one class, so no row has a negative and the loss is always 0. For a "
+            "binary head, give two scores a row, as with torch.nn.functional.pad(logits, (1, 0)).",
+            stacklevel=3,
+        )
 
 
 def _positives(rows: Rows) -> tuple[Tensor, Tensor | None]:
@@ -32,7 +41,7 @@ def _positives(rows: Rows) -> tuple[Tensor, Tensor | None]:
     return counts, columns
 
 
-def _rows_with_a_positive(rows: Rows) -> Tensor | int:
+def rows_with_a_positive(rows: Rows) -> Tensor | int:
     """How many there are, but at least 1."""
     if rows.marks.dtype == torch.bool or rows.where is not None:
         return _positives(rows)[0].any(dim=-1).sum().clamp(min=1)
@@ -89,17 +98,12 @@ def loss(
         >>> loss(torch.tensor([[2.0, 3.0, 0.0]]), labels=[0], margin=1.0)
         tensor(1.)
     """
-    _check_options(norm, reduction, kernel)
+    check_options(norm, reduction, kernel)
     marks = {"mask": mask, "labels": labels, "top": top, "where": where}
     rows = as_rows(scores, margin, class_dim(dim, axis), ignore_index=ignore_index, **marks)
-    if not torch.compiler.is_compiling() and rows.scores.shape[-1] == 1:
-        warnings.warn(
-            "the scores have one class, so no row has a negative and the loss is always 0. For a "
-            "binary head, give two scores a row, as with torch.nn.functional.pad(logits, (1, 0)).",
-            stacklevel=2,
-        )
+    warn_of_one_class(rows)
     if weight is None and reduction != "none":
-        count = _rows_with_a_positive(rows) if reduction == "mean" else 1
+        count = rows_with_a_positive(rows) if reduction == "mean" else 1
         if eager.can_take(rows):
             return eager.total_loss(rows, count, norm, kernel)
         return derivatives.losses(rows, norm, kernel).sum() / count
@@ -139,7 +143,7 @@ class MEPLoss(torch.nn.Module):
         kernel: KernelName = "auto",
     ) -> None:
         super().__init__()
-        _check_options(norm, reduction, kernel)
+        check_options(norm, reduction, kernel)
         self.margin = margin
         self.norm: Norm = norm
         self.dim = dim

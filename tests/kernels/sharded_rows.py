@@ -7,7 +7,7 @@ import numpy as np
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from mep_cli import gap, levels, loss, project
+from mep_cli import gap, levels, linear_loss, loss, project
 
 jax.config.update("jax_num_cpu_devices", 4)
 rng = np.random.default_rng(0)
@@ -66,3 +66,28 @@ with jax.set_mesh(explicit):
     labels = jax.device_put(LABELS, NamedSharding(explicit, P("a", "b")))
     for result, wanted in zip(jax.jit(everything)(SCORES, labels, MARGINS), WANTED, strict=True):
         np.testing.assert_allclose(result, wanted, rtol=0, atol=1e-6)
+
+
+def head_step(hidden, labels, weight):
+    def losses(hidden, weight):
+        return linear_loss(hidden, weight, labels=labels, margin=0.3, kernel=sys.argv[1])
+
+    value, back = jax.vjp(losses, hidden, weight)
+    return value, *back(value)
+
+
+# A head's rows stay sharded, and its weight gets the sum of all devices' gradients.
+weight, rows = rng.standard_normal((300, 300), np.float32) / 20, P("a", "b")
+wanted = jax.jit(head_step)(SCORES, LABELS, weight)
+specs = {"in_specs": (rows, rows, P()), "out_specs": (rows, rows, P())}
+for step, mesh in (
+    (head_step, auto),
+    (jax.shard_map(head_step, **specs), auto),
+    (head_step, explicit),
+):
+    with jax.set_mesh(mesh):
+        inputs = *jax.device_put((SCORES, LABELS), NamedSharding(mesh, rows)), weight
+        compiled = jax.jit(step).lower(*inputs).compile()
+        assert "all-gather" not in compiled.as_text()
+        for result, right in zip(compiled(*inputs), wanted, strict=True):
+            np.testing.assert_allclose(result, right, rtol=1e-4, atol=1e-3)

@@ -8,7 +8,7 @@ import pytest
 import mep_cli
 
 torch = pytest.importorskip("torch", reason="PyTorch is an optional extra")
-from mep_cli.torch import MEPLoss, loss, losses, projection  # noqa: E402
+from mep_cli.torch import MEPLoss, linear, loss, losses, projection  # noqa: E402
 
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 
@@ -20,7 +20,7 @@ def device(torch_device):
         yield chosen
 
 
-@pytest.mark.parametrize("module", [losses, projection])
+@pytest.mark.parametrize("module", [linear, losses, projection])
 def test_docstring_examples(module):
     with torch.device("cpu"):  # Other tensors print their device.
         result = doctest.testmod(module)

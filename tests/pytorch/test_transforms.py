@@ -15,7 +15,17 @@ from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 
 from mep_cli.kernels.native import c_entry  # noqa: E402
 from mep_cli.kernels.signature import Request, Rows  # noqa: E402
-from mep_cli.torch import MEPLoss, gap, levels, loss, operators, portable, project  # noqa: E402
+from mep_cli.torch import (  # noqa: E402
+    MEPLoss,
+    gap,
+    levels,
+    linear,
+    linear_loss,
+    loss,
+    operators,
+    portable,
+    project,
+)
 
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 assert_close = torch.testing.assert_close
@@ -145,6 +155,32 @@ def test_two_processes_train_as_one(tmp_path):
     options = {"cwd": tmp_path, "env": environment(GLOO_SOCKET_IFNAME=loopback)}
     runs = [subprocess.Popen([sys.executable, script, str(rank)], **options) for rank in range(2)]
     assert [run.wait(300) for run in runs] == [0, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mixed", [False, True])
+def test_a_head_compiles_and_follows_autocast(mixed):
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    layer = torch.nn.Linear(8, 700)
+
+    def step(x, y, is_linear=True):
+        with torch.autocast("cpu", torch.bfloat16, mixed):
+            options = {"labels": y, "margin": 0.3, "ignore_index": 5}
+            if is_linear:
+                return linear_loss(x, layer.weight, bias=layer.bias, **options)
+            return loss(x @ layer.weight.T + layer.bias, **options)
+
+    compiled = torch.compile(step, fullgraph=True)
+    for rows in (12, 30, 7):
+        x, y = torch.randn(rows, 8, requires_grad=True), torch.arange(rows)
+        found, wanted = (
+            (value, *torch.autograd.grad(value, (x, *layer.parameters())))
+            for value in (compiled(x, y), step(x, y, is_linear=False))
+        )
+        assert_close(found, wanted, **{"rtol": 0.02, "atol": 0.003} if mixed else {})
+    rest = (y.int()[:, None], torch.ones(rows, 1, requires_grad=True), "l2", "auto")
+    torch.library.opcheck(linear._losses, (x, *layer.parameters(), *rest))
 
 
 def test_the_native_kernel_reads_in_place_within_the_thread_count(monkeypatch):

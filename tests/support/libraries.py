@@ -67,7 +67,10 @@ class Torch:
         self._module, self._device = mep_cli.torch, device
 
     def call(self, name, scores, *arrays, **options):
-        options |= {"reduction": "none"} if name == "loss" else {}
+        options |= {"reduction": "none"} if name.endswith("loss") else {}
+        if name == "linear_loss":
+            arrays = [to_tensor(array, self._device) for array in arrays]
+            options |= {k: to_tensor(v, self._device) for k, v in options.items() if k == "bias"}
         return to_numpy(
             getattr(self._module, name)(to_tensor(scores, self._device), *arrays, **options)
         )

@@ -1,0 +1,1 @@
+"""`linear_loss`: the loss of a linear head, whose logits exist only a tile of rows at a time."""

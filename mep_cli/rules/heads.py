@@ -1,0 +1,20 @@
+"""The shapes of a linear head."""
+
+from collections.abc import Sequence
+
+from mep_cli.rules.errors import MepError
+from mep_cli.rules.limits import check_classes
+
+
+def check_head(hidden: Sequence[int], weight: Sequence[int], bias: Sequence[int] | None) -> None:
+    if len(weight) != 2 or not hidden or hidden[-1] != weight[1]:
+        is_turned = len(weight) == 2 and tuple(hidden[-1:]) == tuple(weight[:1])
+        raise MepError(
+            f"weight: shape {tuple(weight)} does not fit hidden states of shape {tuple(hidden)}. "
+            f"It needs shape (classes, width){'; pass weight.T' if is_turned else ''}."
+        )
+    if not weight[0]:
+        raise MepError(f"weight: shape {tuple(weight)} has no classes")
+    check_classes(weight[0], "weight")
+    if bias is not None and tuple(bias) != (weight[0],):
+        raise MepError(f"bias: shape {tuple(bias)} is not one for each of the {weight[0]} classes")
