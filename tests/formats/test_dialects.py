@@ -129,6 +129,9 @@ def test_splitting_agrees_with_the_csv_module(delimiter):
         ("text,a,b,y\nfoo,timeout,error,none\nbar,0.1,0.9,0\n", "line 2 is a row or part of"),
         ("a,b\nERR,ERR\n2.0,1.0\n", "line 2 is a row or part of"),
         ("id,0.1,0.5\nx,2.0,3.0\n", "--header or --no-header"),
+        (",0.1,0.5\nx,2.0,3.0\n", "--header or --no-header"),
+        (",p,p\n,0.1,0.5\nx,2.0,3.0\n", "line 2 is a row or column names"),
+        ("p,p\n1,2\n2.0,3.0\n", "line 2 is a row or column names"),
         ("cat,dog,confidence\n0.1,0.9,0.9\n", "in.csv:cat,dog"),
         ("p_cat,p_dog,p_fox,max_prob\n0.1,0.9,0.0,0.9\n", "'max_prob'"),
         ("a,b,c\n0.1,50%,0.9\n0.5,20%,0.3\n", "column 'b' holds '50%'"),
@@ -183,6 +186,10 @@ def test_the_levels_of_a_multi_index_are_carried(levels, index, mep):
         ("a,b\n%,%\n", "", " --header"),
         ("id,0.1,0.5\n", "x,", " --header"),
         (",0.1,0.5\n", "7,", " --header"),
+        (",0.1,0.5\n", "x,", " --header"),
+        (",p,p\n,0.1,0.5\n", "7,", " --header"),
+        (",p,p\n,1,2\n", "7,", " "),
+        ("p,p\n1,2\n", "", " --header"),
         ("", "user_id,", " "),
     ],
 )
@@ -190,6 +197,11 @@ def test_what_settles_a_header_where_no_count_can(top, row, options, mep):
     text = f"{top}{row}{{0}}\n{row}{{0}}\n"
     job = f"{options} --positive-columns 0"
     assert run(mep, text.format("2.0,3.0"), job) == text.format("3.0,2.0")
+
+
+def test_integers_under_one_word_can_be_a_row(mep):
+    written = run(mep, "p,p\n2,3\n2.0,3.0\n", " --positive-columns 0 --no-header")
+    assert written == "p,p\n3.0,2.0\n3.0,2.0\n"
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,8 @@ class _Search:
         names = header.names if header else item.cells
         if len(names) != self.width or _is_padded_title(names):
             return Top(None, first)
-        self._check_flag_fits(item, first)
+        if not self._may_be_a_lower_level(first, names):
+            self._check_flag_fits(item, first)
         if header:
             return Top(header, first)
         lines = self._lines_up_to(last)
@@ -235,9 +236,21 @@ class _Search:
 
     # A header of numbers.
 
+    def _lacks_index(self, index: int) -> bool:
+        """Whether only that item has no first cell, as a header over an unnamed index has none."""
+        rest = self.sample.rows_from(index + 1)
+        return not self.items[index].cells[0] and bool(rest) and all(row[0] for row in rest)
+
+    def _may_be_a_lower_level(self, first: int, above: Sequence[str]) -> bool:
+        """Of a MultiIndex, as 1,2,3 is under p,p,p."""
+        names = [above[column] for column in self.sample.numeric if above[column]]
+        if not (_has_repeats(names) and self.sample.is_whole(self.items[first])):
+            return False
+        return self._lacks_index(first) or self.sample.stands_out(first)
+
     def _may_be_header(self, first: int, above: Header | None) -> bool:
         """A comment or a title can look like names, above the real ones of pandas."""
-        if not above:
+        if not above or self._may_be_a_lower_level(first, above.names):
             return True
         may_be_a_title = (
             self.sample.delimiter == SPACES
@@ -272,13 +285,14 @@ class _Search:
         """Whether a row is of integers above floats, or names a column of ids, as id,0.1,0.5."""
         cells, rest = self.items[first].cells, self.sample.rows_from(first + 1)
         if above:
-            return counts_from_zero(cells) and self.sample.stands_out(first)
+            is_pandas_header = counts_from_zero(cells) and self.sample.stands_out(first)
+            return is_pandas_header or self._may_be_a_lower_level(first, above.names)
         starts = [row[0] for row in rest]
         if set(map(cell_kind, starts)) == {"int"}:
             names_ids = not is_value(cells[0]) and "float" in map(cell_kind, rest[0])
         else:
             names_ids = is_id_name(cells[0]) and not any(map(is_id_name, starts))
-        return names_ids or self.sample.stands_out(first)
+        return names_ids or self._lacks_index(first) or self.sample.stands_out(first)
 
 
 def find_top(name: str, sample: Sample, options: OpenOptions) -> Top:
