@@ -103,6 +103,13 @@ def test_ids_that_are_pandas_index(mep):
     assert "row 0 has '7'" in mep("stats s.parquet --mask m.parquet -q").err
 
 
+@pytest.mark.parametrize("ids", [["a", None, "c", "d"], [7, None, 9, 10]])
+def test_null_ids_agree_across_formats(ids, mep):
+    save(SCORES.assign(id=pd.array(ids)), "s.csv")
+    save(MASK.assign(id=pd.array(ids)), "m.parquet")
+    assert mep("stats s.csv:cat,dog,fox --mask m.parquet:cat,dog,fox -q").err == ""
+
+
 def test_shards_whose_columns_differ_in_order(mep):
     os.mkdir("in")
     save(SCORES.assign(y=FOUR_LABELS), "in/0.csv")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mep_cli.formats.blocks import Block
 from mep_cli.formats.interface import Array, File
 from mep_cli.jobs.inputs.ids import are_equal
 from mep_cli.jobs.inputs.lockstep import Step
@@ -18,6 +19,15 @@ _INDEX_NAMES = ("", "Unnamed: 0", "__index_level_0__")
 def _checksum(ids: np.ndarray) -> int:
     """The same in any order."""
     return sum(hash(str(value)) for value in ids.tolist())
+
+
+def _with_nulls(block: Block) -> np.ndarray:
+    """Its values, with None for a null, which each format fills in in its own way."""
+    if block.missing is None:
+        return block.values
+    values = block.values.astype(object)
+    values[block.missing] = None
+    return values
 
 
 @dataclass
@@ -41,7 +51,7 @@ class LineIds:
         """
         seen, difference, only_counts, balance = 0, None, False, 0
         for step in steps:
-            ours, theirs = (step.sides.pop(name).values for name in self.streams)
+            ours, theirs = (_with_nulls(step.sides.pop(name)) for name in self.streams)
             if not difference and not np.array_equal(ours, theirs):
                 for at in np.flatnonzero(~are_equal(ours, theirs))[:1]:
                     row, pair = seen + int(at), (str(ours[at]), str(theirs[at]))
