@@ -267,8 +267,10 @@ def test_two_classes_that_are_named_alike_are_still_classes(header, ending, mep)
     assert written == f"{header}{ending}\n3.0,2.0,0.0{ending}\n"
 
 
-def test_a_name_that_may_end_in_a_score(mep):
+def test_a_name_that_may_end_in_a_score(mep, refused):
     Path("in.txt").write_text("img1 2.0\t3.0\t0.5\n")
+    np.save("y.npy", [2])
+    refused("project in.txt --labels y.npy --margin 1", "--delimiter space")
     assert "--delimiter space" in mep("stats in.txt --top 1 -q").err
     written = run(mep, "img1 2.0\t3.0\t0.5\n", " --positive-columns 0 --delimiter space")
     assert written == "img1 3.0 2.0 0.5\n"

@@ -85,12 +85,25 @@ def _open_all(sources: Sources, watch: Watch, stack: ExitStack) -> Files:
 
 
 @contextmanager
+def _warning_on_errors(files: Files) -> Iterator[None]:
+    """A run that fails shows no notes, but a warning of how a file was read may name the cause."""
+    try:
+        yield
+    except MepError as error:
+        notes = (note for file in files.by_path.values() for note in file.notes)
+        error.args = ("  ".join([str(error), *(str(n) for n in notes if n.is_warning)]),)
+        raise
+
+
+@contextmanager
 def open_files(sources: Sources) -> Iterator[Files]:
     """If one changes meanwhile, that is the error, whatever else it led to."""
     watch = Watch(sources.paths)
     with ExitStack() as stack:
         try:
-            yield _open_all(sources, watch, stack)
+            files = _open_all(sources, watch, stack)
+            with _warning_on_errors(files):
+                yield files
         except Exception:
             watch.check()
             raise
