@@ -4,8 +4,10 @@ import json
 import math
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, TextIO
 
 from mep_cli.rules.errors import shortened
@@ -51,8 +53,22 @@ def gather_notes(notes: Iterable[Note], rows: int, skipped: int, invalid: int) -
     return list(dict.fromkeys([warning(problem), *notes]))
 
 
+def _folded(notes: Iterable[Note]) -> Iterator[Note]:
+    """Most notes start with a file's name and a colon. What many shards share is said once."""
+    alike = defaultdict(list)
+    for note in notes:
+        alike[note.is_warning, note.text.partition(": ")[2] or note.text].append(note)
+    for first, *others in alike.values():
+        if len(others) < 2:
+            yield from (first, *others)
+        else:
+            yield replace(first, text=first.text.replace(": ", f" and {len(others):,} more: ", 1))
+
+
 def say_notes(notes: Iterable[Note], quiet: bool) -> None:
-    shown = [note for note in notes if note.is_warning or not quiet]
+    shown = list(_folded(note for note in notes if note.is_warning or not quiet))
+    if len(shown) > _MOST_NOTES:  # So that no warning is cut off for a mere note.
+        shown.sort(key=lambda note: not note.is_warning)
     for note in shown[:_MOST_NOTES]:
         say(str(note), sys.stderr)
     if len(shown) > _MOST_NOTES:
