@@ -276,6 +276,13 @@ def test_a_name_that_may_end_in_a_score(mep, refused):
     assert written == "img1 3.0 2.0 0.5\n"
 
 
+def test_a_title_with_a_number_above_one_column(mep):
+    np.save("s.npy", FOUR_ROWS)
+    Path("y.txt").write_text("Run 3 labels\nlabel\n0\n2\n1\n0\n")
+    mep("project s.npy --labels y.txt --margin 1 -o t.npy")
+    assert np.load("t.npy").tolist() == FOUR_TARGETS
+
+
 def test_comments_among_rows_are_counted(mep):
     Path("in.csv").write_text("id,a,b\nx,2.0,3.0\n# epoch 2\ny,2.0,3.0\n")
     summary = mep("project in.csv --top 1 --margin 1 --json").json

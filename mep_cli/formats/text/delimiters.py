@@ -93,7 +93,8 @@ def fitting_delimiters(
     readings = _narrowed(readings, lambda r: (r.delimiter == asked) == is_there)
     distinct: dict[tuple[str, ...], _Reading] = {}
     for reading in sorted(readings, key=lambda r: r.width == 1 and r.delimiter != ","):
-        distinct.setdefault(tuple(reading.cells), reading)
+        # Readings of one column are the same, whatever they make of the titles.
+        distinct.setdefault(tuple(reading.cells) if reading.width > 1 else (), reading)
     rivals = list(distinct.values())
     readings = _narrowed(rivals, lambda r: r.is_clean(rivals))
     return [reading.delimiter for reading in _narrowed(readings, lambda r: r.has_header)]
