@@ -19,20 +19,24 @@ class Claim:
     dtype: np.dtype  # That the targets were projected in.
     keep_invalid: bool = False
     movement: Movement = FREE
+    slack: float | np.ndarray = 0.0  # By how much a level may be off, if the scores may be.
 
     @property
     def bounds(self) -> tuple[float, float]:
         return self.movement.bounds_in(self.dtype)
 
     def of_rows(self, rows: int | np.ndarray) -> "Claim":
-        return (
-            replace(self, margin=self.margin[rows]) if isinstance(self.margin, np.ndarray) else self
+        margin, slack = (
+            v[rows] if isinstance(v, np.ndarray) else v for v in (self.margin, self.slack)
         )
+        return replace(self, margin=margin, slack=slack)
 
     def tolerance(self, size: np.ndarray, power: np.ndarray | int = 0) -> np.ndarray:
-        """`ULPS` spacings of the dtype at `size`, where both are scaled by 2**power."""
+        """`ULPS` spacings of the dtype at `size`, and the slack. All are scaled by 2**power."""
         ulp = np.ldexp(1.0, np.frexp(size)[1] - 1 - ml_dtypes.finfo(self.dtype).nmant)
-        return ULPS * np.maximum(ulp, np.ldexp(self.least_step, power))
+        return ULPS * np.maximum(ulp, np.ldexp(self.least_step, power)) + np.ldexp(
+            self.slack, power
+        )
 
     @property
     def precision(self) -> np.dtype:

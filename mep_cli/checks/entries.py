@@ -56,6 +56,7 @@ def _near_the_ceiling(
     size = np.maximum(size, np.maximum(np.abs(seen.lowest), np.abs(seen.highest)))
     epsilon = float(ml_dtypes.finfo(claim.dtype).eps)
     slack = 2 * ULPS * (epsilon * size + epsilon * claim.margin + claim.least_step)
+    slack += 2 * claim.slack
     threshold = np.where(np.isfinite(seen.lowest), seen.lowest - claim.margin - slack, np.inf)
     return seen.negatives > cast(threshold, seen.negatives.dtype)[:, None]
 

@@ -33,7 +33,17 @@ OnInvalid = Annotated[
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, gpu or tpu, or as in gpu:1.")]
 Kernel = Annotated[
     Literal["auto", "native", "portable"],
-    typer.Option(help="native is C++ for CPUs; portable runs on any device."),
+    typer.Option(help="native is compiled, for CPUs and NVIDIA GPUs; portable runs on any device."),
+]
+Sparse = Annotated[
+    int | None,
+    typer.Option(
+        metavar="K",
+        min=2,
+        max=2**27,
+        help="The targets are K entries a row, with their ids: the positives, and then the highest "
+        "negatives.",
+    ),
 ]
 Json = Annotated[
     bool, typer.Option("--json", help="Print the summary or report as one JSON object.")

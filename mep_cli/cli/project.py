@@ -52,6 +52,7 @@ def project(
         bool,
         typer.Option("--levels", help="Write each row's floor and ceiling instead of the targets."),
     ] = False,
+    sparse: options.Sparse = None,
     dtype: Annotated[
         options.DtypeName | None, typer.Option(help="Cast the scores to this first, and store it.")
     ] = None,
@@ -91,6 +92,7 @@ def project(
       mep project data.parquet:logits --labels :label --margin 0.3 -o out.parquet:target
       mep project ranked.parquet:score --by :query --mask :label --margin 1
       mep project topk.npz:logits --ids :ids --labels :tokens --move positives --margin 1
+      mep project emb.npy --cosine emb.npy --groups ids.npy --margin 0.1 --sparse 64
       mep project shards/ --labels :label --margin 1 -o targets/ --resume
     """
     from mep_cli.jobs.destination import parse_destination
@@ -113,13 +115,19 @@ def project(
         movement=Movement.of(move, bounds),
         norm=norm,
         levels=levels,
+        sparse=sparse,
         dtype=dtype,
         keep_invalid=on_invalid == "keep",
         device=device,
         kernel=kernel,
         chunk_rows=chunk_rows,
     )
+    operation.check_sparse(sources.sides, sources.spelling)
     destination = parse_destination(output, to, is_dataset)
+    if sources.held and not quiet:
+        from mep_cli.jobs.sizes import note_on_size
+
+        printing.say_notes(filter(None, [note_on_size(sources, operation)]), quiet)
     # A bar would run through text that is printed to the same terminal.
     to_terminal = sys.stdout.isatty() and (output or sources.first.path) == "-"
     of_dataset: dict[str, Any] = {}
@@ -166,6 +174,7 @@ def _report(summary: "Summary", operation: "Operation", seconds: float) -> dict[
         "output": summary.output,
         "format": summary.format,
         "content": "levels" if operation.levels else "targets",
+        "sparse": operation.sparse,
         "margin": operation.margin,
         "norm": operation.norm,
         "dtype": summary.dtype,
@@ -214,9 +223,12 @@ def _say_summary(report: dict[str, Any], piped: bool, suggest_pipe: bool) -> Non
         wrote = "Wrote nothing"
     lines = [read, result, wrote]
     if truncated := report["rows_truncated"]:
-        lines.insert(
-            2, f"Truncated {count(truncated, 'row')}: classes that are not stored might move too"
+        why = (
+            "entries that moved were left out"
+            if report["sparse"]
+            else "classes that are not stored might move too"
         )
+        lines.insert(2, f"Truncated {count(truncated, 'row')}: {why}")
     for line in lines:
         printing.say(f"{line}.", sys.stderr)
     if suggest_pipe and not piped:

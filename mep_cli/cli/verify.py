@@ -31,7 +31,7 @@ def verify(
         typer.Option(
             metavar="M",
             help="By default the one in the file's metadata, as are --norm, --dtype, --move, "
-            "--bounds and --levels.",
+            "--bounds, --levels and --sparse.",
         ),
     ] = None,
     inputs: InputOptions,
@@ -56,6 +56,7 @@ def verify(
             show_default=False,
         ),
     ] = None,
+    sparse: options.Sparse = None,
     on_invalid: options.OnInvalid = "error",
     json: options.Json = False,
     quiet: options.Quiet = False,
@@ -81,8 +82,9 @@ def verify(
         dtype=dtype,
         move=move,
         levels=levels,
-        label_scores=inputs.sides.get("label_scores"),
+        **{name: inputs.sides.get(name) for name in ("label_scores", "dot", "cosine")},
     )
+    options.refuse_unless(not levels, "cannot go with --levels. Leave one out.", sparse=sparse)
     sources = inputs.sources(targets)
     check = Check(
         margin=margin,
@@ -91,6 +93,7 @@ def verify(
         move=move,
         bounds=bounds,
         levels=levels,
+        sparse=sparse,
         keep_invalid=on_invalid == "keep",
     )
     with printing.progress_bar(

@@ -18,7 +18,15 @@ from mep_cli.storage.reader import ByteReader
 
 CHUNK_BYTES = 4 * 2**20
 _LONGEST_ARGUMENT = 2000
-METADATA_KEYS = {"mep.margin", "mep.norm", "mep.dtype", "mep.content", "mep.move", "mep.bounds"}
+METADATA_KEYS = {
+    "mep.margin",
+    "mep.norm",
+    "mep.dtype",
+    "mep.content",
+    "mep.move",
+    "mep.bounds",
+    "mep.sparse",
+}
 
 
 class Ambiguous(MepError):
@@ -156,6 +164,7 @@ class Result:
     shape: Shape
     item_shape: Shape  # In a table. A flat row of scores is one item, and so keeps its axis.
     replaces: bool = True  # Whether it takes its origin's place, in an output that carries that.
+    drops_origin: bool = False  # Whether its origin is left out there, though it is not replaced.
     is_like_origin: bool = True  # Whether it has a value for each of its origin's.
 
 
@@ -172,6 +181,11 @@ class Layout:
     def file(self) -> File:
         """That of the scores, which may have more to carry along."""
         return self.main.origin.file
+
+    @property
+    def dropped(self) -> tuple[str, ...]:
+        """The keys of that file which are neither carried nor replaced."""
+        return self.main.origin.keys if self.main.drops_origin else ()
 
     def metadata_over(self, older: Mapping[str, str], name: str) -> dict[str, str]:
         """A carried file's metadata, with ours in place of an earlier run's.

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from mep_cli.formats.arrow import mappings
 from mep_cli.formats.arrow.output_batches import OutputBatches
@@ -15,9 +15,11 @@ from mep_cli.formats.arrow.table import MemoryTable
 from mep_cli.formats.interface import ReadPlan
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunks
+from mep_cli.jobs.inputs.class_matrix import class_matrix_of
 from mep_cli.jobs.inputs.files import Files
 from mep_cli.jobs.inputs.marking import Marking, check_combination, not_one_way
 from mep_cli.jobs.inputs.opening import find_arrays
+from mep_cli.jobs.inputs.products import Products
 from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
 from mep_cli.jobs.inputs.sources import Source, Sources
 from mep_cli.jobs.solving.fork_safe import fork_safe_kernel
@@ -49,6 +51,10 @@ def project_batch(
     label_scores: str | None = None,
     shift: int | None = None,
     row_margins: str | None = None,
+    dot: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    cosine: ArrayLike | None = None,
+    sparse: int | None = None,
     norm: Norm = "l2",
     move: Move = "both",
     bounds: tuple[float, float] | None = None,
@@ -71,7 +77,8 @@ def project_batch(
         mask, labels, where, by, ids, label_scores, row_margins: Columns. With `by` or `shift`, a
             batch must hold whole rows or whole sequences.
         positive_columns: The same positives in every row: positions, or names of score columns.
-        top, shift, norm, move, bounds: As the command's options.
+        dot, cosine, bias: Arrays, and not columns. Then `scores` names the embeddings.
+        top, shift, sparse, norm, move, bounds: As the command's options.
         levels: Give each row's floor and ceiling instead of its targets.
         dtype: Cast the scores to this first. Python floats are float64 otherwise.
         output: Keep the scores and add the results under this name, instead of replacing them.
@@ -94,6 +101,7 @@ def project_batch(
         norm=norm,
         movement=Movement.of(move, bounds),
         levels=bool(levels),
+        sparse=None if sparse is None else check_count(sparse, "sparse", least=2),
         dtype=None if dtype is None else _dtype_name(dtype),
         keep_invalid=on_invalid == "keep",
     )
@@ -102,9 +110,11 @@ def project_batch(
         top=None if top is None else check_count(top, "top", least=1),
         shift=None if shift is None else check_count(shift, "shift", least=0),
     )
-    sources = _sources(scores, marking, Spelling(name=scores, given=given))
+    held = {name: given.pop(name) for name in _HELD if name in given}
+    sources = _sources(scores, marking, Spelling(name=scores, given=given), held)
+    operation.check_sparse(sources.sides, sources.spelling)
     if isinstance(batch, pa.RecordBatch | pa.Table):
-        table, _ = _project(pa.table(batch), sources, operation, output)
+        table, _ = _project(pa.table(batch), sources, held, operation, output)
         if isinstance(batch, pa.Table):
             return table
         batches = table.to_batches()
@@ -117,15 +127,18 @@ def project_batch(
             "dict of columns"
         )
     stored = mappings.stored_table(batch)
-    if stored is not None and output is None:
+    if stored is not None and output is None and not (held or sparse):
         operation = _in_stored_dtype(operation, MemoryTable(stored), scores)
     names = [source.name for source in sources.all.values() if source.name]
-    table, changed = _project(mappings.named_columns(batch, names), sources, operation, output)
+    table, changed = _project(
+        mappings.named_columns(batch, names), sources, held, operation, output
+    )
     return mappings.with_columns(batch, table, changed, scores)
 
 
 _DEFAULTS = project_batch.__kwdefaults__ or {}
-_COLUMNS = [name for name, side in SIDE_INPUTS.items() if side.help]
+_HELD = [name for name, side in SIDE_INPUTS.items() if side.extent == "class"]
+_COLUMNS = [name for name, side in SIDE_INPUTS.items() if side.help and name not in _HELD]
 
 
 def _margin(margin: Any, row_margins: str | None) -> float | None:
@@ -171,7 +184,7 @@ def _listed(columns: Any) -> str:
     return ",".join(map(str, columns)) if is_several else str(columns)
 
 
-def _sources(scores: str, marking: Marking, spelling: Spelling) -> Sources:
+def _sources(scores: str, marking: Marking, spelling: Spelling, held: Iterable[str]) -> Sources:
     sides = {name: column for name, column in spelling.given.items() if name in _COLUMNS}
     for name, column in {
         "scores": scores,
@@ -185,21 +198,34 @@ def _sources(scores: str, marking: Marking, spelling: Spelling) -> Sources:
             retry = spelling.retry(drop=[name], positive_columns=column)
             problem += f" If the positives are in the same place in every row, call:  {retry}"
         raise MepError(problem)
-    check_combination(sides, marking, spelling)
+    check_combination([*sides, *held], marking, spelling)
     named = {name: Source("", str(column)) for name, column in sides.items()}
     mistake = None if marking.ways(sides) else not_one_way(spelling)
     return Sources(Source("", scores), named, marking=marking, spelling=spelling, mistake=mistake)
 
 
 def _project(
-    table: pa.Table, sources: Sources, operation: Operation, output: str | None
+    table: pa.Table,
+    sources: Sources,
+    held: Mapping[str, ArrayLike],
+    operation: Operation,
+    output: str | None,
 ) -> tuple[pa.Table, list[str]]:
     """The table with its results, and the names of the columns that hold those."""
     files = Files({"": MemoryTable(table)})
-    arrays = Arrays(*find_arrays(sources, files), sources, files.watch)
+    first, sides = find_arrays(sources, files)
+    if held:
+        first = Products(first, class_matrix_of(held, first.dtype))
+    arrays = Arrays(first, sides, sources, files.watch)
     layout = layout_for(arrays, operation, output)
     out, to_write = OutputBatches(layout), blocks_to_write(layout, arrays.is_long)
-    chunks = Chunks(arrays, ReadPlan(), layout.main.dtype, move=operation.movement.move)
+    chunks = Chunks(
+        arrays,
+        ReadPlan(),
+        layout.main.dtype,
+        move=operation.movement.move,
+        keeps_entries=operation.request.targets,
+    )
     batches: list[pa.RecordBatch] = []
     truncated = 0
     kernel = fork_safe_kernel(layout.main.dtype == FLOAT64)
@@ -210,7 +236,10 @@ def _project(
         if note.is_warning:
             warnings.warn(note.text, stacklevel=3)
     if truncated:
-        warnings.warn(
-            "in some rows, classes that are not among the ids might have moved too", stacklevel=3
+        why = (
+            "entries that moved were left out"
+            if operation.sparse
+            else "classes that are not among the ids might have moved too"
         )
+        warnings.warn(f"in some rows, {why}", stacklevel=3)
     return pa.Table.from_batches(batches, out.schema), out.columns.changed_names()

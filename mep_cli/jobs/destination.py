@@ -71,11 +71,14 @@ def resolve(destination: Destination, layout: Layout, tag: str) -> tuple[str, Fo
     file = layout.file
     input_path, path, own = file.reader.path, destination.path, FORMATS[file.format]
     asked = FORMATS[destination.format] if destination.format else None
+    is_sparse = "mep.sparse" in layout.metadata
+    if is_sparse and not own.has_names:
+        own = FORMATS["npz"]
     if path is None and (input_path == "-" or is_stream(input_path) or input_path == "/dev/stdin"):
         path = "-"
     if path is None:
         format_ = asked or own
-        path = _default_path(input_path, format_, asked is None, tag)
+        path = _default_path(input_path, format_, asked is None and own.name == file.format, tag)
     elif is_folder(path) or path.endswith("/"):
         raise MepError(f"{path}: is a folder. Give -o the name of a file.")
     elif destination.is_shard:
@@ -98,8 +101,9 @@ def resolve(destination: Destination, layout: Layout, tag: str) -> tuple[str, Fo
             f"':{destination.added_name}'. Leave that out, or write another format."
         )
     if len(layout.results) > 1 and not format_.has_names:
+        why = "sparse targets need their" if is_sparse else "labels that are absent change the"
         raise MepError(
-            f"{path}: a {format_.name} file holds one array, but labels that are absent change the "
+            f"{path}: a {format_.name} file holds one array, but {why} "
             "ids, so those must be written too. Write .npz, .safetensors or .parquet, "
             "with -o or --to."
         )

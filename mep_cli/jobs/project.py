@@ -76,11 +76,25 @@ def project_file(
             packer = PackingSink(output, compression) if compression else None
             writer = format_.open_writer(packer or output, layout)
             plan = ReadPlan(operation.chunk_rows, {file: writer.carry})
-            chunks = Chunks(arrays, plan, layout.main.dtype, move=operation.movement.move)
+            chunks = Chunks(
+                arrays,
+                plan,
+                layout.main.dtype,
+                move=operation.movement.move,
+                keeps_entries=operation.request.targets,
+            )
             # JAX is slow to import, so not before all that can be refused without it.
             from mep_cli.jobs.solving.jitted import jitted_kernel
 
-            kernel = jitted_kernel(operation.device, operation.kernel, layout.main.dtype == FLOAT64)
+            has_float64 = layout.main.dtype == FLOAT64 or (
+                bool(arrays.products) and arrays.dtype == FLOAT64
+            )
+            kernel = jitted_kernel(operation.device, operation.kernel, has_float64)
+            if arrays.products:
+                from mep_cli.jobs.solving.multiplying import multiplier_for
+
+                device = kernel.placement.device
+                arrays.products.multiply = multiplier_for(arrays.products.classes, device)
             project = Projector(arrays, operation, layout, kernel)
             to_write = blocks_to_write(layout, arrays.is_long)
             with overlapped(arrays, chunks, project) as projected:

@@ -12,12 +12,13 @@ from mep_cli.checks.claim import Claim
 from mep_cli.formats.interface import ReadPlan
 from mep_cli.jobs.dataset.record import Record
 from mep_cli.jobs.dataset.running import Failure, read_all
+from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunk, Chunks
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.jobs.stages import Progress, overlapped
 from mep_cli.jobs.verifying.check import Check
 from mep_cli.jobs.verifying.judging import judge_matrix
-from mep_cli.jobs.verifying.opening import open_for_check
+from mep_cli.jobs.verifying.opening import LED_BY_THE_SCORES, open_for_check
 from mep_cli.rules.dtypes import FLOATS, is_float, working_dtype
 from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.notes import Note
@@ -67,10 +68,10 @@ def _problem(verdict: Verdict, index: int) -> tuple[Problem, float | None]:
     return "violating", float(verdict.shortfall[index])
 
 
-def _verify_chunk(chunk: Chunk, claim: Claim, shard: str | None) -> Report:
+def _verify_chunk(claim: Claim, arrays: Arrays, shard: str | None, chunk: Chunk) -> Report:
     report = Report()
     for matrix in chunk.matrices:
-        verdict = judge_matrix(matrix, claim)
+        verdict = judge_matrix(matrix, claim, arrays)
         part = Report(
             rows=len(matrix.scores),
             rows_skipped=int(verdict.skipped.sum()),
@@ -92,16 +93,17 @@ def _verify_file(asked: Check, sources: Sources, shard: str | None, progress: Pr
     with open_for_check(sources, asked) as (arrays, check):
         report, movement = Report(checks={check}), check.movement
         arrays.flatten()
-        levels = arrays.sides.get("levels")
-        stored = levels.dtype if levels and is_float(levels.dtype) else arrays.dtype
+        # These results are read beside their scores, which then come first.
+        led = next((arrays.sides[n] for n in LED_BY_THE_SCORES if n in arrays.sides), None)
+        stored = led.dtype if led and is_float(led.dtype) else arrays.dtype
         dtype = FLOATS[check.dtype] if check.dtype else stored
         movement.check_room(enforced_margin(check.margin or 0, working_dtype(dtype)), dtype)
         claim = Claim(check.margin or 0.0, check.norm or "l2", dtype, check.keep_invalid, movement)
         # Labels are placed among scores, and never among targets.
         move = movement.move if "scores" in sources.sides else "both"
-        first_dtype = dtype if levels else stored
+        first_dtype = dtype if led else stored
         chunks = Chunks(arrays, ReadPlan(), first_dtype, side_dtype=dtype, move=move)
-        with overlapped(arrays, chunks, lambda chunk: _verify_chunk(chunk, claim, shard)) as parts:
+        with overlapped(arrays, chunks, partial(_verify_chunk, claim, arrays, shard)) as parts:
             for part in parts:
                 report.add(part)
                 progress(report.rows, arrays.rows)

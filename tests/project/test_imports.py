@@ -19,7 +19,14 @@ ALLOWED = {
     "bench": {"storage", "kernels", "core", "torch", "jobs"},
     "cli": {"storage", "jobs", "bench"},
 }
-USES_JAX = ("kernels", "core", "bench", "jobs.solving.jitted", "jobs.solving.devices")
+USES_JAX = (
+    "kernels",
+    "core",
+    "bench",
+    "jobs.solving.jitted",
+    "jobs.solving.devices",
+    "jobs.solving.multiplying",
+)
 # `bench` makes files for the commands that it times, and the loader finds the compiled kernel.
 TOUCHES_FILES = ("storage", "bench", "kernels.native.loader")
 FILE_CALLS = re.compile(

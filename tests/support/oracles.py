@@ -14,6 +14,19 @@ def bits(array):
     return array.view(f"u{array.dtype.itemsize}")
 
 
+def sparse_rows(scores, targets, mask, where, size):
+    """The ids and the targets that --sparse should write, and whether each row is truncated."""
+    ids, values = np.full((len(scores), size), -1), np.full((len(scores), size), -np.inf)
+    truncated = []
+    for row, (x, z, positive, live) in enumerate(zip(scores, targets, mask, where, strict=True)):
+        negatives = sorted(np.flatnonzero(~positive & live), key=lambda j, x=x: (-float(x[j]), j))
+        order = [*np.flatnonzero(positive & live), *negatives]
+        kept, left = order[:size], order[size:]
+        ids[row, : len(kept)], values[row, : len(kept)] = kept, z[kept]
+        truncated.append(bool((x[left] != z[left]).any()))
+    return ids, values.astype(scores.dtype), truncated
+
+
 def assert_same_bits(actual, expected):
     assert np.asarray(actual).dtype == np.asarray(expected).dtype
     np.testing.assert_array_equal(bits(actual), bits(expected), strict=True)

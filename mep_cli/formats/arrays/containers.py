@@ -35,10 +35,11 @@ def output_members(layout: Layout, format_name: str) -> tuple[list[str], list[st
     file = layout.file
     if file.format != format_name:
         return [result.name for result in layout.results], []
+    kept = [member for member in file.names if member not in layout.dropped]
     for result in layout.results:
-        if not result.replaces and result.name in file.names:
+        if not result.replaces and result.name in kept:
             raise MepError(
                 f"{file.name}: already has an array {result.name!r}. Give the results a new name."
             )
     keys = [result.origin.keys[0] if result.replaces else result.name for result in layout.results]
-    return keys, [member for member in file.names if member not in keys]
+    return keys, [member for member in kept if member not in keys]

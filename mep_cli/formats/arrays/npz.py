@@ -111,8 +111,9 @@ class NpzWriter(NpyWriter):
         self._member.close()
 
     def _carry(self, file: NpzFile) -> None:
+        left_out = [*self._names, *(f"{key}.npy" for key in self.layout.dropped)]
         for info in file.archive.infolist():
-            if info.filename not in self._names:
+            if info.filename not in left_out:
                 entry = zipfile.ZipInfo(info.filename, info.date_time)
                 entry.compress_type, entry.external_attr = info.compress_type, info.external_attr
                 self._add(entry, iter(file.member_bytes(info).read_some, b""))

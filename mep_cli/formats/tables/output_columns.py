@@ -73,11 +73,11 @@ class OutputColumns:
     def _put_in_place(self, index: int, result: Result) -> bool:
         """False if the result needs a column of its own."""
         origin = result.origin
-        if not (result.replaces and isinstance(origin, Columns)):
+        if not ((result.replaces or result.drops_origin) and isinstance(origin, Columns)):
             return False
         if not result.is_like_origin:
             whole = [column for column in origin.columns if isinstance(column, int)]
-            if len(origin.columns) == len(whole) == 1:
+            if result.replaces and len(origin.columns) == len(whole) == 1:
                 self._slots[whole[0]] = Slot(origin.keys[0], whole[0], Part(index))
                 return True
             for column in whole:

@@ -148,9 +148,12 @@ def contents_of(dataset: str) -> Contents:
 
 
 def manifests_for_results(
-    contents: Contents, options: str, added_names: list[str]
+    contents: Contents, options: str, added_names: list[str] | None
 ) -> Iterator[tuple[str, bytes]]:
-    """Each name and its bytes. What they say of the columns' types goes, and is then inferred."""
+    """Each name and its bytes. What they say of the columns' types goes, and is then inferred.
+
+    `added_names` is None if columns were dropped too. Then all are formatted alike.
+    """
     for name in contents.manifests:
         data, kind = contents.read(name), os.path.basename(name)
         with reading(os.path.join(contents.root, name), *_DAMAGE):
@@ -166,6 +169,7 @@ def manifests_for_results(
                 )  # With its old fingerprint, caches of the scores would serve.
                 state["_fingerprint"] = hashlib.sha256(data + options.encode()).hexdigest()[:16]
                 if state.get("_format_columns"):
-                    state["_format_columns"] += added_names
+                    chosen = state["_format_columns"]
+                    state["_format_columns"] = None if added_names is None else chosen + added_names
                 data = json.dumps(state, indent=2).encode()
         yield name, data

@@ -56,9 +56,10 @@ def _check_outputs(sources: Sources, shards: list[Shard], names: list[str], job:
             )
 
 
-def _write_manifests(contents: Contents, job: ShardJob, options: str) -> None:
+def _write_manifests(contents: Contents, sources: Sources, job: ShardJob, options: str) -> None:
     added = [job.destination.added_name] if job.destination.added_name else []
-    for name, data in manifests_for_results(contents, options, added):
+    is_derived = bool(sources.held or job.operation.sparse)
+    for name, data in manifests_for_results(contents, options, None if is_derived else added):
         path = os.path.join(job.folder, name)
         if name == CARD and paths.exists(path):  # The user may have written it.
             continue
@@ -88,7 +89,7 @@ def project_dataset(
     def begin() -> None:
         record.begin(names, options)
         if names == dataset.contents.shards:  # In another format, they would list the wrong files.
-            _write_manifests(dataset.contents, job, digest(options))
+            _write_manifests(dataset.contents, sources, job, digest(options))
 
     if scheduler is None:
         from mep_cli.jobs.solving.devices import place

@@ -32,6 +32,7 @@ def result_options(
         "margin": operation.margin,
         "norm": operation.norm,
         "levels": operation.levels or None,
+        "sparse": operation.sparse,
         "dtype": operation.dtype,
         "on_invalid": "keep" if operation.keep_invalid else None,
         "move": None if movement.move == "both" else movement.move,

@@ -43,6 +43,8 @@ class ShardJob:
 
     def output_name(self, shard: Shard) -> str:
         wanted, named = self.destination.format, by_suffix(shard.name)
+        if wanted is None and self.operation.sparse and named and not named.has_names:
+            wanted = "npz"
         if wanted is None or (named and named.name == wanted):
             return shard.name
         return in_format(shard.name, FORMATS[wanted])

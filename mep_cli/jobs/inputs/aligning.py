@@ -49,7 +49,8 @@ class Alignment:
     def _add_by_entry(self, name: str, block: Block, side_dtype: np.dtype | None) -> None:
         content, terms = SIDE_INPUTS[name].content, self._arrays.terms(name)
         if content in ("scores", "numbers"):
-            floats = values.as_floats(block, side_dtype or target_dtype(block.values.dtype))
+            own = target_dtype(block.values.dtype)
+            floats = values.as_floats(block, own if name == "targets" else side_dtype or own)
             block = values.with_nan_for_null(floats, self.rows)
         self.lengths.check_lists(block, terms.name, by_entry=True)
         if content == "mask":
@@ -91,6 +92,8 @@ class Alignment:
             return
         if SIDE_INPUTS[name].content == "numbers":
             lists = values.as_floats(lists, FLOAT64)
+        if SIDE_INPUTS[name].content == "ids":
+            lists = values.as_ids(lists, terms, self._first_row)
         self.aligned.by_row[name] = row_lists.padded(lists, width)[0]
 
     def _skip_rows(self, where: Block) -> None:
@@ -99,6 +102,8 @@ class Alignment:
             where.values[: self.rows.count, None] & row_lists.padded(self._shifted(where))[0]
         )
         self.aligned.by_row["takes_part"] = takes_part
+        if self._arrays.products:  # It is spread a tile at a time.
+            return
         spread = takes_part[:, 0].repeat(self.rows.lengths)
         self.aligned.by_entry["where"] = Block(spread, self.scores.axes)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from mep_cli.formats.interface import CHUNK_BYTES, Array, File
 from mep_cli.jobs.inputs import advice
+from mep_cli.jobs.inputs.products import Products
 from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS, Extent
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.rules import marks
@@ -28,7 +29,7 @@ class Arrays:
         self.shape = first.shape  # As stored, whatever is flattened later.
         self.extents: dict[str, Extent] = {name: SIDE_INPUTS[name].extent for name in sides}
         self.common: set[str] = set()  # The masks that are one row for all.
-        self.notes_of_job: list[Note] = []
+        self.notes_of_job: list[Note] = list(self.products.classes.notes if self.products else ())
         if len(first.shape) == 1 and first.file.is_table and not self.is_long:
             raise advice.on_single_numbers(first, sides, sources)
         if sources.mistake:
@@ -40,6 +41,11 @@ class Arrays:
             for name in sides:
                 self._check_shape(name)
         self._check_header()
+
+    @property
+    def products(self) -> Products | None:
+        """The first array, if its scores are made from embeddings."""
+        return self.first if isinstance(self.first, Products) else None
 
     @property
     def classes(self) -> Array:
@@ -75,7 +81,8 @@ class Arrays:
 
     @property
     def is_small(self) -> bool:
-        return self.is_on_disk and (self.first.file.reader.size or CHUNK_BYTES) < CHUNK_BYTES
+        size = self.first.file.reader.size or CHUNK_BYTES
+        return self.is_on_disk and not self.products and size < CHUNK_BYTES
 
     def _check_first(self) -> None:
         name, shape = self.first.name, self.first.shape
@@ -100,7 +107,9 @@ class Arrays:
             if is_flat:
                 lacks_the_axis = rank <= 1 and side.content != "groups"
             else:
-                rank_of_one_row = 1 if side.extent in ("entry", "pair") else 0
+                rank_of_one_row = (
+                    1 if side.extent in ("entry", "pair") or name.startswith("sparse_") else 0
+                )
                 is_plain = side.content not in ("mask", "groups")
                 lacks_the_axis = may_be_one_row and is_plain and rank == rank_of_one_row
             if lacks_the_axis:
@@ -147,7 +156,8 @@ class Arrays:
             if name == "scores":
                 raise MepError(
                     f"{array.name}: shape {show_shape(array.shape)} is not that of the targets, "
-                    f"{show_shape(shape)}. Give the scores that they were projected from."
+                    f"{show_shape(shape)}. Give the scores that they were projected from, and any "
+                    "--dot, --cosine or --sparse that project had."
                 )
             raise MepError(
                 f"{array.name}: shape {show_shape(array.shape)} does not fit scores of shape "

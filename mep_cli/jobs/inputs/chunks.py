@@ -1,6 +1,6 @@
 """Reads a command's arrays as chunks of rows whose side inputs are checked."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
@@ -29,7 +29,9 @@ from mep_cli.rules.movement import Move
 class Chunk:
     first_row: int
     block: Block  # The first array's values, in the dtype of the targets.
-    matrices: list[Matrix]
+    # Of embeddings, the block only stands in for the scores, and each matrix is made when it is
+    # reached. So go through them once.
+    matrices: Iterable[Matrix]
     ids: Block | None = None
     # With `by`: each row's key, and the blocks of lines that were read for this chunk.
     keys: list[object] = field(default_factory=list)
@@ -62,7 +64,13 @@ class Chunks:
         *,
         side_dtype: np.dtype | None = None,
         move: Move = "both",
+        keeps_entries: bool = False,
     ) -> None:
+        """`keeps_entries` says that the caller holds a result for each entry of a chunk."""
+        by_entry = [n for n, extent in arrays.extents.items() if extent == "entry"]
+        keeps_entries |= "groups" in arrays.sides or not arrays.common.issuperset(by_entry)
+        if arrays.products and keeps_entries and not plan.chunk_rows:
+            plan = replace(plan, chunk_rows=arrays.products.rows_for_entries())
         plan = replace(plan, items_are_entries=arrays.is_long)
         self._arrays, self._plan, self._dtype, self._side_dtype = arrays, plan, dtype, side_dtype
         self._entry_marks = EntryMarks(arrays, move)
@@ -128,7 +136,8 @@ class Chunks:
         arrays, first_row = self._arrays, self._first_row
         if not first_row and (note := values.if_bit_patterns(step.first, arrays.first.name)):
             arrays.notes_of_job.append(note)
-        scores = values.as_floats(step.first, self._dtype)
+        products = arrays.products
+        scores = (products.stand_in if products else values.as_floats)(step.first, self._dtype)
         rows = scores.axes[-1]
         if not isinstance(rows.sizes, int):
             check_classes(int(rows.sizes.max(initial=0)), arrays.first.name)
@@ -146,10 +155,15 @@ class Chunks:
             name = arrays.sides["row_margins"].name
             values.check_margins(margins, self._side_dtype or self._dtype, name, first_row)
             by_row["row_margins"] = margins
+        matrices = cut(alignment.aligned, self._usual_width)
+        if products:
+            vectors = products.vectors_of(step.first, first_row)
+            matrices = chain.from_iterable(products.tiles(whole, vectors) for whole in matrices)
+        marked = map(self._entry_marks, matrices)
         return Chunk(
             first_row=first_row,
             block=scores,
-            matrices=list(map(self._entry_marks, cut(alignment.aligned, self._usual_width))),
+            matrices=marked if products else list(marked),
             ids=ids if isinstance(ids, Block) else None,
             keys=step.keys if isinstance(step, Regrouped) else [],
             arrived=step.arrived if isinstance(step, Regrouped) else [],

@@ -68,7 +68,7 @@ def _lead(sources: Sources, files: Files) -> File | None:
 
 def _open_all(sources: Sources, watch: Watch, stack: ExitStack) -> Files:
     files = Files({}, watch)
-    for name, source in [("first", sources.scores), *sources.all.items()]:
+    for name, source in [("first", sources.scores), *sources.streamed.items()]:
         if source.path in files.by_path:
             continue
         holds_scores = name == "first" or SIDE_INPUTS[name].content == "scores"

@@ -44,6 +44,11 @@ class Matrix:
         return self.sides.get("where")
 
     @property
+    def live(self) -> np.ndarray | None:
+        """As `where`, but without the stand-ins of null rows."""
+        return self.real if self.where is None else self.where
+
+    @property
     def placed_scores(self) -> np.ndarray:
         return self.labelled.scores if self.labelled else self.scores
 
@@ -54,7 +59,9 @@ class Matrix:
 
     def row(self, index: int) -> int:
         """Which row of the chunk this matrix's row `index` is."""
-        return int(index if isinstance(self.rows, slice) else self.rows[index])
+        return int(
+            (self.rows.start or 0) + index if isinstance(self.rows, slice) else self.rows[index]
+        )
 
 
 def _rectangular(given: Aligned, width: int) -> Matrix:

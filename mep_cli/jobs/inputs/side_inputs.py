@@ -11,7 +11,8 @@ from mep_cli.formats.contents import Content
 
 # What an input has a value for. "label" is one a row, or several along one more axis. "pair" is a
 # floor and a ceiling for each row. "line" is for tables that have one entry on each line.
-Extent = Literal["entry", "row", "label", "pair", "column", "line"]
+# An input that has a vector or a number for each "class" is held in memory, and not read in step.
+Extent = Literal["entry", "row", "label", "pair", "column", "line", "class"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class SideInput:
     @property
     def may_be_common(self) -> bool:
         """Whether it may be one row of values that serves all rows, and all shards."""
-        return self.content == "mask" or self.extent == "column"
+        return self.content == "mask" or self.extent in ("column", "class")
 
 
 _ALL = (
@@ -109,6 +110,30 @@ _ALL = (
         extent="row",
         help="Instead of --margin: a margin for each row.",
     ),
+    SideInput(
+        "dot",
+        content="scores",
+        extent="class",
+        excludes=("cosine", "ids", "by", "against"),
+        help="The scores are embeddings, to be multiplied with this matrix of (classes, width).",
+    ),
+    SideInput(
+        "bias",
+        content="numbers",
+        extent="class",
+        needs=("dot",),
+        help="With --dot: a number to add for each class.",
+    ),
+    SideInput(
+        "cosine",
+        content="scores",
+        extent="class",
+        excludes=("ids", "by", "against"),
+        help="As --dot, after each vector is scaled to length 1.",
+    ),
+    SideInput("targets", content="scores", extent="entry", help=None),
+    SideInput("sparse_targets", content="numbers", extent="label", help=None),
+    SideInput("sparse_ids", content="ids", extent="label", help=None),
     SideInput("target_ids", content="ids", extent="entry", help=None),
     SideInput("levels", content="numbers", extent="pair", help=None),
 )

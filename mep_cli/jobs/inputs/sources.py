@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 
 from mep_cli.jobs.inputs.marking import Marking, check_combination, not_one_way
+from mep_cli.jobs.inputs.side_inputs import SIDE_INPUTS
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.hints import Hints
 from mep_cli.rules.spelling import KEYWORDS, Spelling
@@ -42,6 +43,15 @@ class Sources:
     @property
     def all(self) -> dict[str, Source]:
         return {"first": self.first, **self.sides}
+
+    @property
+    def held(self) -> dict[str, Source]:
+        """The class matrix and its bias."""
+        return {k: source for k, source in self.sides.items() if SIDE_INPUTS[k].extent == "class"}
+
+    @property
+    def streamed(self) -> dict[str, Source]:
+        return {name: source for name, source in self.all.items() if name not in self.held}
 
     @property
     def scores(self) -> Source:
@@ -117,6 +127,12 @@ def parse_sources(
             "standard input is one stream, but - is given twice. Name its columns, as in "
             ":logits --labels :label, or pass the other with <(...)."
         )
+    for source in sources.held.values():
+        if source.is_dataset:
+            raise MepError(
+                f"{source.path}: is a dataset, but the classes are the same for all shards. Save "
+                "them in one file."
+            )
     for source in parsed.values():
         if source.is_dataset and not leader.is_dataset:
             raise MepError(f"{source.path}: is a dataset, but {first} is one file. Name one file.")

@@ -40,6 +40,12 @@ def invalid_row(
     keep = f"copy such rows unchanged with {spelling.option('on_invalid', 'keep')}"
     if chunk.is_null(row):
         return MepError(f"{named} is null. Mend it, or {keep}.")
+    if arrays.products:
+        vector = matrix.sides["vectors"][index]
+        if not np.isfinite(vector).all():
+            return MepError(f"{named} has a NaN, a null or an infinity. Mend it, or {keep}.")
+        if arrays.products.classes.is_cosine and not vector.any():
+            return MepError(f"{named} is zero, and so has no cosine. Mend it, or {keep}.")
     if not (matrix.labelled and matrix.labelled.unplaced[index]):
         return MepError(f"{named}{_bad_value(matrix, index, spelling)}. Mend it, or {keep}.")
     label = matrix.sides["labels"][index][matrix.labelled.absent[index]].tolist()[0]

@@ -1,11 +1,14 @@
 """Describes a run's results to the writer of any format."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from mep_cli import __version__
 from mep_cli.formats.interface import Layout, Result
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.solving.operation import Operation
+from mep_cli.jobs.solving.sparse import ID_DTYPE
 from mep_cli.rules.dtypes import FLOATS, is_float, working_dtype
 from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.marks import Shape
@@ -18,6 +21,7 @@ def _metadata(operation: Operation, dtype: np.dtype) -> dict[str, str]:
         "mep.norm": operation.norm,
         "mep.dtype": dtype.name,
         "mep.content": "levels" if operation.levels else "targets",
+        "mep.sparse": None if operation.sparse is None else str(operation.sparse),
         "mep.version": __version__,
         "mep.move": None if movement.move == "both" else movement.move,
         "mep.bounds": f"{movement.low!r} {movement.high!r}" if movement.has_bounds else None,
@@ -38,16 +42,23 @@ def layout_for(arrays: Arrays, operation: Operation, added_name: str | None) -> 
     shape = arrays.shape
     if operation.levels:
         shape = (shape[0], 2) if arrays.is_long else (*shape[:-1], 2)
+    elif operation.sparse:
+        shape = (*shape[:-1], operation.sparse)
+    is_derived = bool(arrays.products or operation.sparse)
     main = Result(
-        origin=arrays.first,
+        origin=arrays.products.embeddings if arrays.products else arrays.first,
         name=added_name or "target",
         dtype=dtype,
         shape=shape,
         item_shape=item_shape(shape),
-        replaces=added_name is None,
-        is_like_origin=not operation.levels,
+        replaces=added_name is None and not is_derived,
+        drops_origin=added_name is None and is_derived,
+        is_like_origin=not (operation.levels or is_derived),
     )
     metadata = _metadata(operation, dtype)
+    if operation.sparse:
+        ids = replace(main, name=f"{main.name}_ids", dtype=ID_DTYPE, drops_origin=False)
+        return Layout((main, ids), metadata)
     if operation.levels or not arrays.places_labels(operation.movement.move):
         return Layout((main,), metadata)
     origin = arrays.sides["ids"]

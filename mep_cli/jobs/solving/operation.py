@@ -1,10 +1,13 @@
 """What `project` is asked to do with each row."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from mep_cli.kernels.signature import KernelName, Request
+from mep_cli.rules.errors import MepError
 from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.rows import Norm
+from mep_cli.rules.spelling import Spelling
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,6 +18,7 @@ class Operation:
     movement: Movement = FREE
     norm: Norm = "l2"
     levels: bool = False
+    sparse: int | None = None  # How many entries of each row to write.
     dtype: str | None = None
     keep_invalid: bool = False
     device: str = "auto"
@@ -23,6 +27,11 @@ class Operation:
 
     @property
     def request(self) -> Request:
-        return Request(
-            self.norm, targets=not self.levels, levels=self.levels, movement=self.movement
-        )
+        levels = self.levels or self.sparse is not None
+        return Request(self.norm, targets=not levels, levels=levels, movement=self.movement)
+
+    def check_sparse(self, sides: Collection[str], spelling: Spelling) -> None:
+        for other in ("levels", "ids", "by"):
+            if self.sparse and (other in sides or (other == "levels" and self.levels)):
+                both = f"{spelling.option('sparse')} cannot go with {spelling.option(other)}"
+                raise MepError(f"{both}. Leave one out.")

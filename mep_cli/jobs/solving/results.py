@@ -6,14 +6,16 @@ import numpy as np
 
 from mep_cli.checks.extremes import Marked
 from mep_cli.formats.blocks import Axis, Block
-from mep_cli.formats.interface import Layout
+from mep_cli.formats.interface import Layout, Result
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunk
 from mep_cli.jobs.inputs.matrices import Matrix, places_in
 from mep_cli.jobs.solving.invalid import invalid_row
 from mep_cli.jobs.solving.operation import Operation
+from mep_cli.jobs.solving.sparse import ShortRows
 from mep_cli.kernels.signature import Kernel, Rows, Solution
 from mep_cli.rules.dtypes import cast, working_dtype
+from mep_cli.rules.errors import MepError
 from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.rows import Status
 
@@ -29,6 +31,16 @@ def no_counts() -> np.ndarray:
 class Results:
     chunk: Chunk
     blocks: list[Block]  # One for each result of the layout.
+    counts: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Part:
+    """What became of one matrix."""
+
+    rows: np.ndarray | slice
+    arrays: list[np.ndarray]  # The targets or the levels, and then the ids of sparse targets.
+    invalid: np.ndarray
     counts: np.ndarray
 
 
@@ -62,49 +74,78 @@ class Projector:
             request = replace(request, levels=True)
         return self.kernel(Rows(matrix.placed_scores, matrix.marks, matrix.where, margin), request)
 
-    def _project(self, chunk: Chunk, matrix: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The targets or the levels, which rows are invalid, and the counts."""
+    def _short_rows(self, chunk: Chunk, matrix: Matrix, size: int) -> ShortRows:
+        short = ShortRows.of(matrix, size)
+        if (too_many := short.positives >= size).any():
+            at, option = int(too_many.argmax()), self.arrays.spelling.option
+            raise MepError(
+                f"{self.arrays.first.name}: {chunk.name_row(matrix.row(at))} has "
+                f"{short.positives[at]:,} positives, so {option('sparse', size)} has no room for a "
+                "negative. Make it larger than any row's count of positives."
+            )
+        return short
+
+    def _project(self, chunk: Chunk, matrix: Matrix) -> _Part:
         operation, solution = self.operation, self._solve(matrix)
-        values, status = solution.targets, solution.status[:, 0]
-        if operation.levels:
-            values = cast(np.hstack([solution.floor, solution.ceiling]), matrix.scores.dtype)
+        status = solution.status[:, 0]
         if matrix.unplaced is not None:
             status = np.where(matrix.unplaced, np.uint8(Status.INVALID), status)
-        counts = np.bincount(status, minlength=TRUNCATED + 1)
+        counts, invalid = np.bincount(status, minlength=TRUNCATED + 1), status == Status.INVALID
+        if counts[Status.INVALID] and not operation.keep_invalid:
+            may_place = self.arrays.places_labels(operation.movement.move)
+            raise invalid_row(self.arrays, chunk, matrix, int(invalid.argmax()), may_place)
+        if operation.sparse:
+            short = self._short_rows(chunk, matrix, operation.sparse)
+            counts[TRUNCATED] = short.truncated(matrix, solution, operation.movement).sum()
+            arrays = [short.targets(solution, operation.movement), short.ids[:, :-1]]
+            return _Part(matrix.rows, arrays, invalid, counts)
+
+        values = solution.targets
+        if operation.levels:
+            values = cast(np.hstack([solution.floor, solution.ceiling]), matrix.scores.dtype)
         if "ids" in matrix.sides:
             counts[TRUNCATED] = _truncated(matrix, solution.ceiling, status)
-        invalid = status == Status.INVALID
         if counts[Status.INVALID]:
-            if not operation.keep_invalid:
-                may_place = self.arrays.places_labels(operation.movement.move)
-                raise invalid_row(self.arrays, chunk, matrix, int(invalid.argmax()), may_place)
             values = values.copy()
             values[invalid] = (-np.inf, np.inf) if operation.levels else matrix.scores[invalid]
-        return values, invalid, counts
+        return _Part(matrix.rows, [values], invalid, counts)
 
     def __call__(self, chunk: Chunk) -> Results:
         parts = [self._project(chunk, matrix) for matrix in chunk.matrices]
-        gather = _gather_levels if self.operation.levels else _gather_entries
-        blocks = [gather(chunk, [values for values, _, _ in parts])]
-        if len(self.layout.results) > 1:
-            blocks.append(_gather_ids(chunk, [invalid for _, invalid, _ in parts]))
-        return Results(chunk, blocks, sum((counts for _, _, counts in parts), no_counts()))
+        if self.layout.main.is_like_origin:
+            blocks = [_gather_entries(chunk, [part.arrays[0] for part in parts])]
+            if len(self.layout.results) > 1:
+                blocks.append(_gather_ids(chunk, [part.invalid for part in parts]))
+        else:
+            blocks = [
+                _gather_rows(chunk, result, [(part.rows, part.arrays[index]) for part in parts])
+                for index, result in enumerate(self.layout.results)
+            ]
+        return Results(chunk, blocks, sum((part.counts for part in parts), no_counts()))
 
 
-def _gather_levels(chunk: Chunk, parts: list[np.ndarray]) -> Block:
-    levels = np.empty((chunk.rows, 2), chunk.block.values.dtype)
-    for matrix, part in zip(chunk.matrices, parts, strict=True):
-        levels[matrix.rows] = part
-    axes = (*chunk.block.axes[:-1], Axis(chunk.rows, 2))
-    return Block(levels.reshape(-1), axes, batch=chunk.block.batch)
+def _gather_rows(
+    chunk: Chunk, result: Result, parts: list[tuple[np.ndarray | slice, np.ndarray]]
+) -> Block:
+    """Of a result that has one width for all rows. Each part has some rows, and their values."""
+    width = result.shape[-1] or 0
+    if len(parts) == 1:
+        whole = parts[0][1]
+    else:
+        whole = np.empty((chunk.rows, width), result.dtype)
+        for rows, values in parts:
+            whole[rows] = values
+    axes = (*chunk.block.axes[:-1], Axis(chunk.rows, width))
+    return Block(whole.reshape(-1), axes, batch=chunk.block.batch)
 
 
 def _gather_entries(chunk: Chunk, parts: list[np.ndarray]) -> Block:
     """The chunk's block, with the values of `parts`, which has one for each matrix."""
-    if len(parts) == 1 and chunk.matrices[0].real is None:
+    matrices = list(chunk.matrices)
+    if len(parts) == 1 and matrices[0].real is None:
         return replace(chunk.block, values=parts[0].reshape(-1))
     values = np.empty_like(chunk.block.values)
-    for matrix, part in zip(chunk.matrices, parts, strict=True):
+    for matrix, part in zip(matrices, parts, strict=True):
         values[places_in(chunk.block, matrix.rows)] = part[matrix.real]
     return replace(chunk.block, values=values)
 

@@ -21,6 +21,7 @@ class Check:
     move: Move | None = None
     bounds: tuple[float, float] | None = None
     levels: bool | None = None
+    sparse: int | None = None
     keep_invalid: bool = False
 
     @property

@@ -1,0 +1,89 @@
+"""`sparse`: each row's positives and highest negatives, with their targets."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from mep_cli.checks.extremes import Marked
+from mep_cli.jobs.inputs.matrices import Matrix
+from mep_cli.kernels import keys
+from mep_cli.kernels.signature import Solution
+from mep_cli.rules.dtypes import cast, working_dtype
+from mep_cli.rules.movement import Movement
+from mep_cli.rules.rows import Status
+
+ID_DTYPE = np.dtype(np.int32)
+
+
+def _candidates(ranks: np.ndarray, count: int) -> np.ndarray:
+    """Flat indices that include each row's `count` highest. NaN is the highest of all."""
+    rows, n = ranks.shape
+    if n <= count:
+        return np.arange(ranks.size)
+    # So many of a row's entries are at or above the count-th highest maximum of its segments.
+    length = math.isqrt(n // count)
+    maxima = ranks[:, : n - n % length].reshape(rows, length, -1).max(axis=1)
+    least = np.partition(maxima, -count)[:, -count, None]
+    is_lower = ranks < least
+    return np.flatnonzero(np.logical_not(is_lower, out=is_lower))
+
+
+@dataclass(frozen=True)
+class ShortRows:
+    """Each has one place more than is written, for the best entry that is left out."""
+
+    ids: np.ndarray  # -1 where there is no entry.
+    scores: np.ndarray  # -inf there.
+    positives: np.ndarray  # How many each row has. They come first.
+
+    @classmethod
+    def of(cls, matrix: Matrix, size: int) -> "ShortRows":
+        (count, n), where, places = matrix.scores.shape, matrix.live, size + 1
+        positives = Marked.of((count, n), matrix.marks, where).positives
+        ranks = cast(matrix.scores, working_dtype(matrix.scores.dtype))
+        if where is not None:
+            ranks = np.where(where, ranks, -np.inf)
+        negatives = np.setdiff1d(_candidates(ranks, places), positives, assume_unique=True)
+        if where is not None:
+            negatives = negatives[np.broadcast_to(where, (count, n))[np.divmod(negatives, n)]]
+
+        rows, columns = np.divmod(np.concatenate([positives, negatives]), n)
+        falling = -np.fmin(ranks[rows, columns], np.inf)
+        is_negative = np.arange(len(rows)) >= len(positives)
+        order = np.lexsort((np.where(is_negative, falling, 0), is_negative, rows))
+        rows, columns = rows[order], columns[order]
+        place = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        rows, columns, place = (each[place < places] for each in (rows, columns, place))
+        ids = np.full((count, places), -1, ID_DTYPE)
+        scores = np.full((count, places), -np.inf, matrix.scores.dtype)
+        ids[rows, place], scores[rows, place] = columns, matrix.scores[rows, columns]
+        return cls(ids, scores, np.bincount(positives // n, minlength=count))
+
+    def _changes(self, solution: Solution, movement: Movement) -> tuple[np.ndarray, np.ndarray]:
+        """Which entries move, and where to. A kernel does the same with its levels."""
+        low, high = (bound + 0.0 for bound in movement.bounds_in(self.scores.dtype))
+        values = keys.to_float(keys.to_key(self.scores))
+        is_positive = np.arange(self.ids.shape[1]) < self.positives[:, None]
+        lifted = np.minimum(np.maximum(values, solution.floor), high)
+        dropped = np.minimum(np.maximum(values, low), solution.ceiling)
+        clamped = np.asarray(np.where(is_positive, lifted, dropped))
+        return (solution.status == Status.MOVED) & (self.ids >= 0) & (clamped != values), clamped
+
+    def targets(self, solution: Solution, movement: Movement) -> np.ndarray:
+        moves, clamped = self._changes(solution, movement)
+        return np.where(moves, cast(clamped, self.scores.dtype), self.scores)[:, :-1]
+
+    def truncated(self, matrix: Matrix, solution: Solution, movement: Movement) -> np.ndarray:
+        """The rows in which an entry that moves is left out."""
+        truncated = self._changes(solution, movement)[0][:, -1]
+        low, _ = movement.bounds_in(self.scores.dtype)
+        if low == -np.inf:
+            return truncated
+        is_below = keys.to_float(keys.to_key(matrix.scores)) < low
+        below = np.count_nonzero(
+            is_below if matrix.live is None else is_below & matrix.live, axis=1
+        )
+        written = (keys.to_float(keys.to_key(self.scores)) < low) & (self.ids >= 0)
+        is_moved = solution.status[:, 0] == Status.MOVED
+        return truncated | (is_moved & (below > written[:, :-1].sum(axis=1)))
