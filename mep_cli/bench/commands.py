@@ -36,7 +36,7 @@ for i in range(int(sys.argv[1])):
 """
 
 
-def _race(setup: Setup, folder: Path, commands: Mapping[str, list[str]]) -> dict[str, Cost]:
+def race(setup: Setup, folder: Path, commands: Mapping[str, list[str]]) -> dict[str, Cost]:
     """Whatever a command writes as "out" is removed, and the disk is idle, before the next."""
     costs: dict[str, list[Cost]] = {name: [] for name in commands}
     for _ in range(setup.repeats or 5):
@@ -51,7 +51,7 @@ def _race(setup: Setup, folder: Path, commands: Mapping[str, list[str]]) -> dict
     }
 
 
-def _python(code: str, *arguments: str) -> list[str]:
+def python_command(code: str, *arguments: str) -> list[str]:
     return [sys.executable, "-c", code, *arguments]
 
 
@@ -92,7 +92,7 @@ def _npy(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
     )
     del scores, mask
     run(folder, mep_command(setup, "project", *big, "-o", "targets.npy"))
-    costs = _race(
+    costs = race(
         setup,
         folder,
         {
@@ -100,7 +100,7 @@ def _npy(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
             "project": mep_command(setup, "project", *big, "-o", "out"),
             "project, a tenth": mep_command(setup, "project", *tenth, "-o", "out"),
             "project, 8 rows": mep_command(setup, "project", *tiny, "-o", "out"),
-            "import jax": _python("import jax"),
+            "import jax": python_command("import jax"),
             "verify --scores": mep_command(
                 setup, "verify", "targets.npy", *big[1:], "--scores", big[0]
             ),
@@ -153,13 +153,13 @@ def _parquet(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
             "big.parquet:logits",
         ),
     )
-    costs = _race(
+    costs = race(
         setup,
         folder,
         {
-            "pyarrow": _python(_REWRITE, "big.parquet"),
+            "pyarrow": python_command(_REWRITE, "big.parquet"),
             "project": project("big"),
-            "pyarrow, 8 rows": _python(_REWRITE, "tiny.parquet"),
+            "pyarrow, 8 rows": python_command(_REWRITE, "tiny.parquet"),
             "project, 8 rows": project("tiny"),
         },
     )
@@ -177,14 +177,14 @@ def _shards(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
     whole = _save(folder, "whole", scores, mask)
     for i in range(_SHARDS):
         _save(folder, f"shards/{i}", scores[i * rows :][:rows], mask[i * rows :][:rows])
-    costs = _race(
+    costs = race(
         setup,
         folder,
         {
             "one file": mep_command(setup, "project", *whole, "-o", "out"),
             "shards": mep_command(setup, "project", "shards", "--mask", "mask-shards", "-o", "out"),
-            "create and sync": _python(_CREATE, str(_SHARDS)),
-            "create none": _python(_CREATE, "0"),
+            "create and sync": python_command(_CREATE, str(_SHARDS)),
+            "create none": python_command(_CREATE, "0"),
         },
     )
     one, many, creating, start = (cost.seconds for cost in costs.values())

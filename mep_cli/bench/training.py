@@ -64,7 +64,7 @@ def _in_torch(
     return setup.turn(step, lambda _: torch.get_device_module(device).synchronize(device))
 
 
-def _torch_runs_on(platform: str) -> bool:
+def torch_runs_on(platform: str) -> bool:
     if not find_spec("torch"):
         return False
     import torch
@@ -77,7 +77,7 @@ def _race(setup: Setup, shape: Shape, kind: str, framework: str, make: Maker) ->
         f"Loss and gradient, {shape.rows:,} x {shape.classes:,} {shape.dtype} logits, label ids"
     )
     work = f"{framework}, {kind}"
-    if make is _in_torch and not _torch_runs_on(setup.placement.device.platform):
+    if make is _in_torch and not torch_runs_on(setup.placement.device.platform):
         return [Result(section, work, "", None, note="needs the torch extra, for this device")]
     # The plain solution is slow, so a large batch repeats some rows.
     distinct = replace(shape, rows=min(shape.rows, max(1, 2 * ENTRIES // shape.classes)))

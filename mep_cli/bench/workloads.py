@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mep_cli.formats.blocks import aligned_empty
 from mep_cli.rules.dtypes import FLOATS
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_classes
@@ -37,6 +38,14 @@ class Shape:
 
 def normal(rows: int, classes: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).standard_normal((rows, classes), np.float32)
+
+
+def unit_vectors(count: int, width: int, seed: int) -> np.ndarray:
+    """They are made in place and aligned, so that neither this nor JAX holds them twice."""
+    vectors = aligned_empty(count * width, FLOATS["float32"]).reshape(count, width)
+    np.random.default_rng(seed).standard_normal(dtype=np.float32, out=vectors)
+    vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
+    return vectors
 
 
 def random_mask(shape: Shape, seed: int = 1) -> np.ndarray:

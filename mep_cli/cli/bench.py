@@ -44,6 +44,14 @@ def bench(
             "--options", help="Time --ids, --top, --bounds and --by against the plain command."
         ),
     ] = False,
+    embeddings: Annotated[
+        bool,
+        typer.Option(
+            "--embeddings",
+            help="Time --dot --sparse against the bare product, and linear_loss against a "
+            "cross-entropy head.",
+        ),
+    ] = False,
     megabytes: Annotated[
         int | None,
         typer.Option(
@@ -66,7 +74,9 @@ def bench(
     repeats: Annotated[
         int | None,
         typer.Option(
-            metavar="N", min=1, help="Turns for each rival; by default 21, or 5 for files."
+            metavar="N",
+            min=1,
+            help="Turns for each rival; by default 21, or 5 for files and embeddings.",
         ),
     ] = None,
     json: options.Json = False,
@@ -79,15 +89,16 @@ def bench(
       mep bench --classes 50257 --positives 20
       mep bench --suite --files
     """
-    from mep_cli.bench import commands, hardware, projections, training
+    from mep_cli.bench import commands, hardware, heads, mining, projections, training
     from mep_cli.bench.options import parts as option_parts
     from mep_cli.bench.timing import Setup
     from mep_cli.bench.workloads import Shape
 
-    is_single = not (suite or files or scores or row_options)
+    is_single = not (suite or files or scores or row_options or embeddings)
     options.refuse_unless(
         is_single,
-        "shapes one workload, but --suite, --files, --options and --scores have their own.",
+        "shapes one workload, but --suite, --files, --options, --embeddings and --scores have "
+        "their own.",
         rows=rows,
         classes=classes,
         positives=positives,
@@ -115,6 +126,8 @@ def bench(
         parts += commands.parts(setup, megabytes or 1000)
     if row_options:
         parts += option_parts(setup)
+    if embeddings:
+        parts += mining.parts(setup) + heads.parts(setup)
 
     results: list[Result] = []
     with printing.progress_bar("Timing", "workloads", quiet) as progress:
@@ -144,7 +157,7 @@ def _cells(result: "Result", rivals: list[str]) -> list[str]:
     time = (
         _nanoseconds(result.seconds * 1e9 / result.entries)
         if result.entries
-        else f"{result.seconds:.2f} s"
+        else f"{result.seconds:.3g} s"
     )
     ratios = [f"{ratio:.3g}" if (ratio := result.ratios.get(rival)) else "" for rival in rivals]
     memory = f"peak {result.peak_megabytes:.0f} MB" if result.peak_megabytes else ""

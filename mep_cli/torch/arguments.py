@@ -4,6 +4,7 @@ Shapes are checked always. Values are checked if they are at hand. A wrong one t
 an accelerator makes its row invalid instead, since an error would need it to be read back.
 """
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -49,7 +50,10 @@ def _tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         return value
     try:
-        return torch.as_tensor(value, device="cpu")
+        # A copy, since the backward pass reads it, and autograd cannot see NumPy change it.
+        return torch.as_tensor(
+            value.copy() if isinstance(value, np.ndarray) else value, device="cpu"
+        )
     except (ValueError, TypeError) as error:
         raise MepError(
             f"not an array of numbers ({error}). Pad labels with -1, or use where=."
@@ -158,7 +162,12 @@ def _margin(value: Any, scores: Tensor, movement: Movement) -> Tensor:
 
     if isinstance(value, Tensor):
         asked, known = value, _numpy(value) if is_at_hand(value) else None
-    elif torch.compiler.is_compiling():
+    elif torch.compiler.is_compiling() and is_number:
+        if not 0 <= value < math.inf:
+            raise MepError("the margin must be a finite number, 0 or more")
+        # Unlike `torch.tensor`, this is not compiled again for each value of a schedule.
+        asked, known = torch.ones((), dtype=torch.float64, device="cpu") * value, None
+    elif torch.compiler.is_compiling() and not isinstance(value, bool):
         asked, known = torch.tensor(value, dtype=torch.float64, device="cpu"), None
     else:
         known = np.asarray(value)

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from mep_cli.kernels.signature import LEVELS, Rows
 from mep_cli.torch import moves, operators
-from mep_cli.torch.modes import is_transformed
+from mep_cli.torch.modes import has_tangent, is_kept_for_later
 from mep_cli.torch.rows import masks_of
 
 _FLOOR, _CEILING, _LOWEST, _HIGHEST = map(LEVELS.index, ("floor", "ceiling", "lowest", "highest"))
@@ -32,23 +31,11 @@ def _fixed(rows: Rows) -> Rows:
     return Rows(rows.scores.detach(), rows.marks, rows.where, rows.margin.detach())
 
 
-def has_tangents(rows: Rows) -> bool:
-    """Whether a mode is on in which an operator's own derivative would not serve."""
-    if is_transformed():
-        return True
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
-        return False
-    return any(
-        forward_ad.unpack_dual(each).tangent is not None for each in (rows.scores, rows.margin)
-    )
-
-
 def _wants_derivatives(rows: Rows) -> bool:
-    """A trace may later be run on inputs that do."""
     requires_grad = torch.is_grad_enabled() and (
         rows.scores.requires_grad or rows.margin.requires_grad
     )
-    return requires_grad or torch.jit.is_tracing() or has_tangents(rows)
+    return requires_grad or is_kept_for_later() or has_tangent(rows.scores, rows.margin)
 
 
 def _change(values: Tensor) -> Tensor:
@@ -123,7 +110,7 @@ def _negatives_total(gradient: Tensor) -> Tensor:
 
 
 def losses(rows: Rows, norm: str, kernel: str) -> Tensor:
-    if not has_tangents(rows):
+    if not has_tangent(rows.scores, rows.margin):
         return operators.loss(*rows, norm, kernel)[0]
     fixed, *state = operators.loss(*_fixed(rows), norm, kernel)
     ones = torch.ones_like(fixed)[..., None]
@@ -155,7 +142,7 @@ def loss_gradients(
     wants_margin: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
     """Of each row's loss times its weight: in the scores, and in the margin if that is wanted."""
-    if not (torch.is_grad_enabled() or wants_margin):  # The usual case, in one pass.
+    if not (torch.is_grad_enabled() or wants_margin or has_tangent(weights)):  # As a rule.
         in_scores = operators.loss_gradient(*rows, levels, losses, weights, norm, kernel)
         return in_scores.to(rows.scores.dtype), None
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from mep_cli.kernels.signature import Rows
 from mep_cli.rules.rows import Norm
 from mep_cli.torch import derivatives, kernels
-from mep_cli.torch.modes import is_eager, is_plain
+from mep_cli.torch.modes import has_tangent, is_eager, is_plain
 
 
 def can_take(rows: Rows) -> bool:
@@ -19,7 +19,7 @@ def can_take(rows: Rows) -> bool:
         is_eager()
         and all(each is None or is_plain(each) for each in rows)
         and not rows.margin.requires_grad
-        and not derivatives.has_tangents(rows)
+        and not has_tangent(rows.scores, rows.margin)
     )
 
 
@@ -38,12 +38,14 @@ class _TotalLoss(torch.autograd.Function):
         *tensors, levels, losses = ctx.saved_tensors
         rows = Rows(*tensors)
         weights = (weight / ctx.divisor).view((1,) * levels.ndim)
-        if torch.is_grad_enabled() or not is_eager() or not is_plain(weights):
-            gradient, _ = derivatives.loss_gradients(rows, levels, losses, weights, *ctx.options)
-        else:
+        is_final = not torch.is_grad_enabled() and is_eager() and not has_tangent(weights)
+        if is_final and is_plain(weights):
             gradient = kernels.loss_gradient(rows, levels, losses, weights, *ctx.options)
+        else:
+            gradient, _ = derivatives.loss_gradients(rows, levels, losses, weights, *ctx.options)
         return gradient, None, None, None, None
 
 
 def total_loss(rows: Rows, divisor: Tensor | int, norm: Norm, kernel: str) -> Tensor:
+    # Autograd sees only the tensors that are arguments by themselves.
     return _TotalLoss.apply(rows.scores, rows, divisor, norm, kernel)

@@ -136,8 +136,8 @@ def linear_loss(
     # It has the logits' shape and dtype, and no memory.
     stand_in = hidden.new_zeros((), dtype=dtype).expand(*leading, weight.shape[0])
     marks = {"mask": None, "labels": labels, "top": None, "where": None}
+    warn_of_one_class(stand_in, -1)
     rows = as_rows(stand_in, margin, -1, ignore_index=ignore_index, **marks)
-    warn_of_one_class(rows)
     hidden, ids, margins = (
         each.expand(*leading, -1).unsqueeze(0).flatten(0, -2)
         for each in (hidden, rows.marks, rows.margin)

@@ -24,13 +24,24 @@ def check_options(norm: Norm, reduction: Reduction, kernel: KernelName) -> None:
     check_kernel(kernel)
 
 
-def warn_of_one_class(rows: Rows) -> None:
-    if not torch.compiler.is_compiling() and rows.scores.shape[-1] == 1:
+def warn_of_one_class(scores: Tensor, dim: int) -> None:
+    """It comes before the labels are checked, since such a head usually has a label 1 too."""
+    if torch.compiler.is_compiling() or not isinstance(scores, Tensor):
+        return
+    if -scores.ndim <= dim < scores.ndim and scores.shape[dim] == 1:
         warnings.warn(
             "the scores have one class, so no row has a negative and the loss is always 0. For a "
             "binary head, give two scores a row, as with torch.nn.functional.pad(logits, (1, 0)).",
             stacklevel=3,
         )
+
+
+def _with_own_masks(rows: Rows) -> Rows:
+    """The backward pass reads them again, and by then the caller may have changed them."""
+    scores, marks, where, margin = rows
+    if not scores.requires_grad or (marks.dtype != torch.bool and where is None):
+        return rows
+    return Rows(scores, marks.clone(), None if where is None else where.clone(), margin)
 
 
 def _positives(rows: Rows) -> tuple[Tensor, Tensor | None]:
@@ -54,7 +65,7 @@ def rows_with_a_positive(rows: Rows) -> Tensor | int:
 
 def _row_weights(rows: Rows, weight: Any) -> Tensor:
     """The mean weight of each row's positives; 0 if it has none."""
-    weight = torch.as_tensor(weight, device=rows.scores.device).to(rows.margin.dtype)
+    weight = torch.as_tensor(weight, dtype=rows.margin.dtype, device=rows.scores.device)
     if weight.shape != rows.scores.shape[-1:]:
         raise MepError(
             f"weight: shape {tuple(weight.shape)} is not one for each of the "
@@ -100,8 +111,9 @@ def loss(
     """
     check_options(norm, reduction, kernel)
     marks = {"mask": mask, "labels": labels, "top": top, "where": where}
-    rows = as_rows(scores, margin, class_dim(dim, axis), ignore_index=ignore_index, **marks)
-    warn_of_one_class(rows)
+    dim = class_dim(dim, axis)
+    warn_of_one_class(scores, dim)
+    rows = _with_own_masks(as_rows(scores, margin, dim, ignore_index=ignore_index, **marks))
     if weight is None and reduction != "none":
         count = rows_with_a_positive(rows) if reduction == "mean" else 1
         if eager.can_take(rows):
@@ -128,7 +140,7 @@ class MEPLoss(torch.nn.Module):
         tensor(1.)
     """
 
-    weight: Tensor | None
+    _class_weight: Tensor | None
 
     def __init__(
         self,
@@ -149,19 +161,20 @@ class MEPLoss(torch.nn.Module):
         self.dim = dim
         self.reduction: Reduction = reduction
         self.ignore_index = ignore_index
-        self.top = None if top is None else check_count(top, "top", least=1)
-        self.kernel: KernelName = kernel
-        self.register_buffer("weight", None if weight is None else torch.as_tensor(weight))
+        # These have private names, since a subclass may have its own `top` or `weight`.
+        self._top = None if top is None else check_count(top, "top", least=1)
+        self._kernel: KernelName = kernel
+        self.register_buffer("_class_weight", None if weight is None else torch.as_tensor(weight))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A module that an earlier release pickled lacks the later options."""
-        super().__setstate__({"top": None, "kernel": "auto", **state})
-        self._buffers.setdefault("weight", None)
+        super().__setstate__({"_top": None, "_kernel": "auto", **state})
+        self._buffers.setdefault("_class_weight", None)
 
     def forward(
         self, input: Tensor, target: Tensor | None = None, where: Tensor | None = None
     ) -> Tensor:
-        if (target is None) == (self.top is None):
+        if (target is None) == (self._top is None):
             raise MepError("MEPLoss takes either a target or top=, and not both")
         is_mask = target is not None and (target.dtype == torch.bool or target.shape == input.shape)
         return loss(
@@ -174,11 +187,11 @@ class MEPLoss(torch.nn.Module):
             dim=self.dim,
             reduction=self.reduction,
             ignore_index=self.ignore_index,
-            top=self.top,
-            weight=self.weight,
-            kernel=self.kernel,
+            top=self._top,
+            weight=self._class_weight,
+            kernel=self._kernel,
         )
 
     def extra_repr(self) -> str:
-        top = "" if self.top is None else f", top={self.top}"
+        top = "" if self._top is None else f", top={self._top}"
         return f"margin={self.margin}, norm={self.norm!r}, reduction={self.reduction!r}{top}"

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 
@@ -10,22 +11,51 @@ def is_transformed() -> bool:
     return bool(torch._C._are_functorch_transforms_active())
 
 
+def is_kept_for_later() -> bool:
+    """Whether a graph is being made that may be run on inputs that need gradients."""
+    is_exporting = getattr(torch.compiler, "is_exporting", None)  # From PyTorch 2.7 on.
+    return torch.jit.is_tracing() or (is_exporting is not None and is_exporting())
+
+
+def _is_rewritten() -> bool:
+    return torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed()
+
+
+def _is_in_a_tracing_mode() -> bool:
+    """As with `make_fx` and fake tensors, unlike a mode that only counts or caches."""
+    if not is_in_torch_dispatch_mode():
+        return False
+    from torch._guards import active_fake_mode
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    return get_proxy_mode() is not None or active_fake_mode() is not None
+
+
 def is_eager() -> bool:
-    """Whether operations simply run, and nothing records or rewrites them."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or is_transformed()
-        or is_in_torch_dispatch_mode()
-    )
+    """Whether operations simply run, and nothing watches or rewrites them."""
+    return not (_is_rewritten() or is_in_torch_dispatch_mode())
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether it has memory of its own, unlike a fake, a distributed or a batched tensor."""
-    is_subclass = type(tensor) not in (Tensor, torch.nn.Parameter)
-    return not is_subclass and not tensor.is_meta and torch._C._has_storage(tensor)
+    """Whether its memory holds its values, unlike a fake, a distributed or a batched tensor's."""
+    return (
+        type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+        and torch._C._has_storage(tensor)
+        and not (tensor.is_meta or tensor.is_neg() or tensor._is_zerotensor())
+    )
 
 
 def is_at_hand(tensor: Tensor) -> bool:
     """Whether its values can be read without a wait for a device, and without baking them in."""
-    return is_eager() and tensor.is_cpu and is_plain(tensor)
+    return (
+        not _is_rewritten() and tensor.is_cpu and is_plain(tensor) and not _is_in_a_tracing_mode()
+    )
+
+
+def has_tangent(*tensors: Tensor) -> bool:
+    """Whether one may have a forward derivative, which an operator would drop."""
+    if is_transformed():
+        return True
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return False
+    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)

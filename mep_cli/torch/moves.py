@@ -32,7 +32,7 @@ def _free_moves(rows: Rows, free: Solution, norm: Norm) -> tuple[Tensor, Tensor,
     return positive & (key < level), negative & (key > ceiling), tied
 
 
-def find(rows: Rows, request: Request, kernel: str) -> tuple[Tensor, Tensor]:
+def find_moves(rows: Rows, request: Request, kernel: str) -> tuple[Tensor, Tensor]:
     """The roles of the entries, and the slopes of the rows."""
     movement, (positive, negative) = request.movement, masks_of(rows)
     free = kernels.solve(rows, replace(request, levels=True, losses=True, movement=FREE), kernel)

@@ -28,7 +28,8 @@ def _in_c_order(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 def _operand(tensor: Tensor, dtype: torch.dtype, scores: Tensor) -> Tensor:
     """With one row for all, or one for each row of the scores."""
     shape = tensor.shape
-    if tensor.numel() != shape[-1] and shape[:-1] != scores.shape[:-1]:
+    is_one_row = tensor.numel() == shape[-1]
+    if not is_one_row and shape[:-1] != scores.shape[:-1]:
         tensor = tensor.expand(*scores.shape[:-1], -1)
     return _in_c_order(tensor, dtype)
 
@@ -55,7 +56,10 @@ def _in_place(rows: Rows) -> Rows:
 
 @cache
 def _openmp() -> object:
-    """The way into PyTorch's own threads; None if it was built without OpenMP."""
+    """The way into PyTorch's own threads; None if it was built without OpenMP.
+
+    A symbol is also looked for in the libraries that `torch._C` links to, and OpenMP is one.
+    """
     return getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
 

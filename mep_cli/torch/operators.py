@@ -14,7 +14,7 @@ from mep_cli.kernels.signature import LEVELS, LOSSES, Request, Rows
 from mep_cli.rules.movement import Move, Movement
 from mep_cli.rules.rows import Norm
 from mep_cli.torch import kernels
-from mep_cli.torch import moves as finding
+from mep_cli.torch.moves import SLOPES, find_moves
 from mep_cli.torch.rows import new_for_rows
 
 
@@ -72,7 +72,7 @@ def moves(
 ) -> tuple[Tensor, Tensor]:
     """The roles of the entries and the slopes of the rows, as moves.py has them."""
     request = _request(norm, move, low, high, targets=False)
-    roles, slopes = finding.find(Rows(scores, marks, where, margin), request, kernel)
+    roles, slopes = find_moves(Rows(scores, marks, where, margin), request, kernel)
     return roles, slopes.contiguous()
 
 
@@ -121,7 +121,7 @@ def _(scores: Tensor, *_: Any) -> Tensor:
 
 @moves.register_fake
 def _(scores: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return scores.new_empty(scores.shape, dtype=torch.uint8), new_for_rows(scores, finding.SLOPES)
+    return scores.new_empty(scores.shape, dtype=torch.uint8), new_for_rows(scores, SLOPES)
 
 
 @loss.register_fake

@@ -33,7 +33,9 @@ def distinct_labels(rows: Rows) -> tuple[Tensor, Tensor]:
     """As `label_places`, but a label that is repeated counts once."""
     labels = rows.marks.sort(dim=-1).values
     before = torch.nn.functional.pad(labels[..., :-1], (1, 0), value=-1)
-    return label_places(Rows(rows.scores, labels.masked_fill(labels == before, -1), *rows[2:]))
+    return label_places(
+        Rows(rows.scores, labels.masked_fill(labels == before, -1), rows.where, rows.margin)
+    )
 
 
 def masks_of(rows: Rows) -> tuple[Tensor, Tensor]:
@@ -42,6 +44,6 @@ def masks_of(rows: Rows) -> tuple[Tensor, Tensor]:
     if marked.dtype != torch.bool:
         columns = marked.masked_fill(marked < 0, n).long()  # One more column takes the padding.
         room = columns.new_zeros((*columns.shape[:-1], n + 1), dtype=torch.bool)
-        marked = room.scatter(-1, columns.clamp(max=n), True)[..., :n]
+        marked = room.scatter(-1, columns.clamp(max=n), 1)[..., :n]
     marked = marked.expand(rows.scores.shape)
     return (marked, ~marked) if rows.where is None else (marked & rows.where, ~marked & rows.where)

@@ -5,7 +5,7 @@ import pytest
 from support.cases import digits_like, expected
 
 from mep_cli import MepError
-from mep_cli.bench import options, projections, training, workloads
+from mep_cli.bench import heads, mining, options, projections, training, workloads
 from mep_cli.bench.checking import check
 
 
@@ -67,3 +67,12 @@ def test_options_against_the_plain_command(mep, monkeypatch):
     timed = {r["work"].split()[0].strip(",") for r in results if r["ratios"]["plain"] > 0}
     assert timed == {"--ids", "--top", "--bounds", "--by"}
     assert all(result["peak_megabytes"] > 10 for result in results)
+
+
+@pytest.mark.slow
+def test_embeddings_against_the_product_and_cross_entropy(mep, monkeypatch):
+    monkeypatch.setattr(mining, "SHAPE", (50, 100, 4))
+    monkeypatch.setattr(heads, "SHAPES", [(4, 100, 4)])
+    results = mep("bench --embeddings --norm l2 --repeats 1 --json").json["results"]
+    assert {rival for result in results for rival in result["ratios"]} == {"NumPy", "cross-entropy"}
+    assert next(r for r in results if r["name"] == "MEP L2")["peak_megabytes"] > 0

@@ -16,7 +16,7 @@ ALLOWED = {
     "torch": {"kernels"},
     "core": {"kernels"},
     "jobs": {"storage", "formats", "checks", "kernels"},
-    "bench": {"storage", "kernels", "core", "torch", "jobs"},
+    "bench": {"storage", "formats", "kernels", "core", "torch", "jobs"},
     "cli": {"storage", "jobs", "bench"},
 }
 USES_JAX = (

@@ -120,7 +120,8 @@ def test_class_weights_are_those_of_cross_entropy(kernel):
         )
     assert loss(row, labels=[2], margin=9, weight=weight) == 0
     assert (
-        list(MEPLoss(1, weight=weight).state_dict()) == ["weight"] and not MEPLoss(1).state_dict()
+        list(MEPLoss(1, weight=weight).state_dict()) == ["_class_weight"]
+        and not MEPLoss(1).state_dict()
     )
     with pytest.raises(mep_cli.MepError, match="each of the 4 classes"):
         loss(row, labels=[0], margin=1, weight=[1.0])
@@ -137,6 +138,8 @@ def test_the_module_with_its_own_top():
 def test_mistakes_that_come_from_cross_entropy():
     with pytest.warns(UserWarning, match="one class"):
         assert MEPLoss(1)(torch.ones(4, 1), torch.ones(4, 1)) == 0
+    with pytest.warns(UserWarning, match="one class"), pytest.raises(mep_cli.MepError):
+        MEPLoss(1)(torch.ones(2, 1), torch.tensor([0, 1], device="cpu"))
     for shape in ((2, 5, 7), (2, 5, 7, 9), (2, 7, 7, 9)):
         with pytest.raises(mep_cli.MepError, match="dim=1"):
             MEPLoss(1)(torch.zeros(shape), torch.zeros(2, *shape[2:], dtype=torch.long))
@@ -150,3 +153,36 @@ def test_loss_scaling_sees_an_overflow(device):
     scaler.step(optimizer)
     scaler.update()
     assert torch.equal(layer.bias, before) and scaler.get_scale() < 2**16
+
+
+def test_a_mask_may_be_reused_or_come_from_a_teacher():
+    with torch.inference_mode():
+        teachers = torch.tensor([True, False, False])
+    for mask in (np.array([False, False, True])[::-1], teachers.clone(), teachers):
+        x = torch.tensor([2.0, 3, 0], requires_grad=True)
+        value = loss(x, mask, margin=1)
+        if mask is not teachers:
+            mask[1] = True
+        value.backward()
+        assert x.grad.tolist() == [-1, 1, 0]
+
+
+def test_a_subclass_may_have_its_own_weight_and_top():
+    class Scaled(MEPLoss):
+        def __init__(self):
+            super().__init__(1)
+            self.weight, self.top = 0.5, 3
+
+    assert Scaled()(torch.tensor([[2.0, 3, 0]]), torch.tensor([0])) == 1
+
+
+def test_unusual_weights_in_the_backward_pass():
+    x, forward_ad = torch.tensor([2.0, 3, 0], requires_grad=True), torch.autograd.forward_ad
+    assert not torch.autograd.grad(loss(x, labels=0, margin=1).sgn(), x)[0].any()
+    with forward_ad.dual_level():
+        weight = forward_ad.make_dual(torch.tensor(1.0), torch.tensor(2.0))
+        (gradient,) = torch.autograd.grad(loss(x, labels=0, margin=1), x, weight)
+        assert forward_ad.unpack_dual(gradient).tangent.tolist() == [-2, 2, 0]
+    weights = torch.tensor([1.0, 3])
+    (both,) = torch.autograd.grad(loss(x, labels=0, margin=1), x, weights, is_grads_batched=True)
+    assert both.tolist() == [[-1, 1, 0], [-3, 3, 0]]

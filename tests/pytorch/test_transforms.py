@@ -12,7 +12,9 @@ from support.processes import environment
 
 torch = pytest.importorskip("torch", reason="PyTorch is an optional extra")
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
+from mep_cli import MepError  # noqa: E402
 from mep_cli.kernels.native import c_entry  # noqa: E402
 from mep_cli.kernels.signature import Request, Rows  # noqa: E402
 from mep_cli.torch import (  # noqa: E402
@@ -46,6 +48,8 @@ def everything(x, y, mask, m, kernel="auto"):
         + project(x.mT, mask.mT, margin=1, move="positives", dim=-2, **options).sin().sum()
         + levels(x, labels=y, margin=9, **options)[1].sum()
         + gap(x, mask, **options).sum()
+        + gap(x, labels=y, **options).sum()
+        + loss(x, labels=y, margin=1, where=mask | (x > -1), weight=torch.ones(5), **options)
     )
 
 
@@ -119,12 +123,36 @@ def test_compiling_the_whole_graph(backend, kernel):
 def test_compiled_results_have_the_same_bits_at_any_margin():
     x, y, _ = batch()
     compiled = torch.compile(project, fullgraph=True)
-    for margin in (0.7, 0.1, 0.3, 2):
+    for margin in (2, *(step / 10 for step in range(12))):
         assert torch.equal(
             compiled(x, labels=y, margin=margin), project(x, labels=y, margin=margin)
         )
     per_row = torch.func.vmap(torch.func.grad(lambda x, y: loss(x, labels=y, margin=0.7)))
     assert_close(torch.compile(per_row, fullgraph=True, backend="aot_eager")(x, y), per_row(x, y))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(torch.compiler, "is_exporting"), reason="needs PyTorch 2.7")
+def test_an_exported_graph_has_gradients_and_fits_other_labels():
+    class Everything(torch.nn.Module):
+        def forward(self, x, y, mask, m):
+            return everything(x, y, mask, m)
+
+    exported = torch.export.export(Everything(), (*batch(), torch.tensor(0.1))).module()
+    assert_close(
+        with_gradients(exported, *batch(seed=1)), with_gradients(everything, *batch(seed=1))
+    )
+
+
+def test_labels_are_checked_in_a_subclass_and_while_operations_are_counted():
+    class Tagged(torch.Tensor):
+        pass
+
+    x, y, _ = batch()
+    with pytest.raises(MepError, match="out of range"):
+        loss(x, labels=(y + 5).as_subclass(Tagged), margin=1)
+    with FlopCounterMode(display=False), pytest.raises(MepError, match="out of range"):
+        loss(x, labels=y + 5, margin=1)
 
 
 @pytest.mark.slow
@@ -194,7 +222,9 @@ def test_the_native_kernel_reads_in_place_within_the_thread_count(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     x, _, mask = batch()
     loss(x.requires_grad_().view(3, 4, 5), mask.view(3, 4, 5), margin=1).backward()
-    assert calls == [(x.data_ptr(), mask.data_ptr(), 3)] * 2
+    project(x.detach(), mask, margin=1)
+    assert [(scores, threads) for scores, _, threads in calls] == [(x.data_ptr(), 3)] * 3
+    assert calls[-1][1] == mask.data_ptr()  # For the backward pass, the loss keeps a copy.
 
 
 @norms

@@ -159,9 +159,10 @@ class Arrays:
                     f"{show_shape(shape)}. Give the scores that they were projected from, and any "
                     "--dot, --cosine or --sparse that project had."
                 )
+            other = " Give any --sparse or --levels that project had." if name == "targets" else ""
             raise MepError(
                 f"{array.name}: shape {show_shape(array.shape)} does not fit scores of shape "
-                f"{show_shape(shape)}. It needs shape {show_shape(fitting[side.extent][0])}."
+                f"{show_shape(shape)}. It needs shape {show_shape(fitting[side.extent][0])}.{other}"
             )
 
     @property

@@ -101,14 +101,15 @@ class Products(Array):
 
     @np.errstate(all="ignore")
     def rounding_of(self, tile: Matrix) -> np.ndarray:
-        """For each row, the most by which its scores can differ between two ways to compute them.
+        """For each row, by how much its scores may differ between two ways to compute them.
 
-        A sum of n products, in any order, is within n / 2 epsilons of the product of the lengths.
+        Roundings mostly cancel, so that of a sum of n products grows with the root of n. A bound
+        for the case that none cancel would be a tenth of a logit in a language model.
         """
         classes, dtype = self.classes, tile.scores.dtype
         size = classes.longest * (1.0 if classes.is_cosine else lengths_of(tile.sides["vectors"]))
         limits = np.finfo(self.dtype)
-        error = (self.width + 4) * (float(limits.eps) * size + float(limits.tiny))
+        error = (2 * self.width**0.5 + 4) * (float(limits.eps) * size + float(limits.tiny))
         if classes.bias is not None or dtype != self.dtype:  # One more rounding, of the result.
             scores = np.abs(cast(tile.scores, self.dtype))
             largest = scores.max(axis=1, keepdims=True, where=scores < np.inf, initial=0)

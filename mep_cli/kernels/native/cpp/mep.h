@@ -56,7 +56,7 @@ typedef void (*mep_pool)(void (*work)(void*), void* data, unsigned threads, unsi
 int mep_solve_v2(const mep_call* call, const char* vector_path, int threads, mep_pool pool);
 
 /* Writes the gradient of each row's loss in its scores, times that row's weight. `call` is one that
- * mep_solve_v1 has filled with `levels` and `losses`; its `status` and `targets` are not used.
+ * either has filled with `levels` and `losses`; its `status` and `targets` are not used.
  * `weights` has one a row, and `gradients` is shaped like the scores; both are in the working
  * precision. The rest is as for mep_solve_v2. */
 int mep_gradient_v1(const mep_call* call, const mep_operand* weights, void* gradients,
