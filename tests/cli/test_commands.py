@@ -46,7 +46,7 @@ def test_the_summary(mep, sample):
 
 
 def test_without_the_native_kernel_the_summary_says_why(mep, refused, sample, monkeypatch):
-    monkeypatch.setattr(loader, "_find", lambda: None)
+    monkeypatch.setattr(loader, "_find", lambda file: None)
     monkeypatch.setattr(loader, "_load", loader._load.__wrapped__)
     refused(f"{JOB} --margin 1 --kernel native --device cpu:0", "GCC or Clang")
     assert "portable kernel ran" in mep(f"{JOB} --margin 1 --device auto:0").err
