@@ -141,9 +141,11 @@ class Passes:
                 in_bias = in_bias.at[column].add(slope[:, 0], mode="drop")
             return Head(in_weight, in_bias), in_hidden, in_margin
 
-        def add_crowded(_: jax.Array, state: Any) -> Any:
+        def add_crowded(turn: jax.Array, state: Any) -> Any:
             (in_weight, in_bias), in_hidden, in_margin = state
-            rows = Rows(head.logits(hidden), jnp.where(is_crowded, labels, -1), None, margin)
+            # XLA would lift out of the loop, and so always do, what does not depend on the turn.
+            logits = head.logits(jnp.where(turn == 0, hidden, 0))
+            rows = Rows(logits, jnp.where(is_crowded, labels, -1), None, margin)
             dense, of_margin = self._slopes(rows, weights)
             dense = jnp.where(is_crowded, dense, 0)
             in_hidden += jnp.matmul(dense, head.weight, preferred_element_type=precision)
