@@ -1,14 +1,13 @@
 """Times rivals in turn, since a machine's speed drifts and only ratios within one run hold."""
 
-import ctypes
 import statistics
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TypeVar
 
 from mep_cli.jobs.solving.devices import Placement, place
+from mep_cli.jobs.solving.environment import keep_freed_memory
 from mep_cli.kernels.signature import KernelName
 from mep_cli.rules.rows import Norm
 
@@ -75,19 +74,9 @@ class Setup:
 _SLOW_SECONDS = 0.2
 
 
-def _hold_the_heap() -> None:
-    """By chance, glibc returns a freed result's pages to the system or keeps them. Faulting them in
-    again takes several times the clamp, whoever is being timed, so make it keep them for all."""
-    with suppress(OSError, AttributeError):
-        mallopt = ctypes.CDLL(None).mallopt
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for option, megabytes in ((trim_threshold, 1024), (top_pad, 64), (mmap_threshold, 32)):
-            mallopt(option, megabytes * 2**20)
-
-
 def medians(rivals: Mapping[str, Callable[[], object]], repeats: int | None) -> dict[str, float]:
     """Each turn is the second of two calls, so that no rival inherits another's cache and heap."""
-    _hold_the_heap()
+    keep_freed_memory()  # Or chance would decide which rivals pay for page faults.
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for turn in range(repeats or 21):
         for name, call in rivals.items():

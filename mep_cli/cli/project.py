@@ -124,10 +124,13 @@ def project(
     )
     operation.check_sparse(sources.sides, sources.spelling)
     destination = parse_destination(output, to, is_dataset)
-    if sources.held and not quiet:
+    if sources.held:
         from mep_cli.jobs.sizes import note_on_size
+        from mep_cli.jobs.solving.environment import keep_freed_memory
 
-        printing.say_notes(filter(None, [note_on_size(sources, operation)]), quiet)
+        keep_freed_memory()  # Each tile of scores is a new array.
+        if not quiet and (note := note_on_size(sources, operation)):
+            printing.say_notes([note], quiet)
     # A bar would run through text that is printed to the same terminal.
     to_terminal = sys.stdout.isatty() and (output or sources.first.path) == "-"
     of_dataset: dict[str, Any] = {}

@@ -29,8 +29,8 @@ from mep_cli.rules.movement import Move
 class Chunk:
     first_row: int
     block: Block  # The first array's values, in the dtype of the targets.
-    # Of embeddings, the block only stands in for the scores, and each matrix is made when it is
-    # reached. So go through them once.
+    # Of embeddings, the block only stands in for the scores. If they are several tiles, each is
+    # made when it is reached, so go through them once.
     matrices: Iterable[Matrix]
     ids: Block | None = None
     # With `by`: each row's key, and the blocks of lines that were read for this chunk.
@@ -69,8 +69,8 @@ class Chunks:
         """`keeps_entries` says that the caller holds a result for each entry of a chunk."""
         by_entry = [n for n, extent in arrays.extents.items() if extent == "entry"]
         keeps_entries |= "groups" in arrays.sides or not arrays.common.issuperset(by_entry)
-        if arrays.products and keeps_entries and not plan.chunk_rows:
-            plan = replace(plan, chunk_rows=arrays.products.rows_for_entries())
+        if arrays.products and not plan.chunk_rows:
+            plan = replace(plan, chunk_rows=arrays.products.chunk_rows(keeps_entries))
         plan = replace(plan, items_are_entries=arrays.is_long)
         self._arrays, self._plan, self._dtype, self._side_dtype = arrays, plan, dtype, side_dtype
         self._entry_marks = EntryMarks(arrays, move)
@@ -163,7 +163,7 @@ class Chunks:
         return Chunk(
             first_row=first_row,
             block=scores,
-            matrices=marked if products else list(marked),
+            matrices=marked if products and rows.count > products.tile_rows else list(marked),
             ids=ids if isinstance(ids, Block) else None,
             keys=step.keys if isinstance(step, Regrouped) else [],
             arrived=step.arrived if isinstance(step, Regrouped) else [],

@@ -39,7 +39,7 @@ class Products(Array):
         self.shape = (*embeddings.shape[:-1], count)
         row_bytes = count * self.dtype.itemsize
         good = min(_GOOD_ROWS, max(8, classes.vectors.nbytes // 2 // row_bytes))
-        self._tile_rows = max(_TILE_BYTES // row_bytes, good)
+        self.tile_rows = max(_TILE_BYTES // row_bytes, good)
 
     def _other_width(self, what: str, width: int | None) -> MepError:
         is_turned = width == len(self.classes.vectors)
@@ -60,11 +60,12 @@ class Products(Array):
         embeddings = self.embeddings.flattened(axes)
         return Products(embeddings, self.classes) if embeddings else None
 
-    def rows_for_entries(self) -> int:
-        """How many rows to read at a time, if something has to be held for each of their scores."""
+    def chunk_rows(self, keeps_entries: bool) -> int | None:
+        """A tile, so that the next one's product is taken while this one is solved. Items of any
+        length go by their bytes, or one by one if something is held for each of their scores."""
         if None in self.shape[1:-1]:
-            return 1  # An item of any length.
-        return min(self._tile_rows, max(1, CHUNK_BYTES // (self.width * self.dtype.itemsize)))
+            return 1 if keeps_entries else None
+        return min(self.tile_rows, max(1, CHUNK_BYTES // (self.width * self.dtype.itemsize)))
 
     def stand_in(self, embeddings: Block, dtype: np.dtype) -> Block:
         """A block in the shape of the scores, which takes no memory."""
@@ -86,7 +87,7 @@ class Products(Array):
     def tiles(self, whole: Matrix, vectors: np.ndarray) -> Iterator[Matrix]:
         """`whole` has a stand-in for its scores. Each tile has the real ones, and "vectors"."""
         count, n = whole.scores.shape
-        tiles = max(1, -(-count // self._tile_rows))
+        tiles = max(1, -(-count // self.tile_rows))
         step = max(1, -(-count // tiles))
         for start in range(0, count, step):
             rows = slice(start, start + step)

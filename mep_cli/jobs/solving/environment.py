@@ -1,8 +1,24 @@
-"""Settings for a process of ours, which must be made before JAX starts."""
+"""Settings for a process of ours."""
 
 import os
+from contextlib import suppress
 
 
 def share_the_gpu() -> None:
-    """JAX would otherwise take most of one, and a second mep beside this would not fit."""
+    """JAX would otherwise take most of one, and a second mep beside this would not fit.
+
+    It must be called before JAX starts.
+    """
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def keep_freed_memory() -> None:
+    """glibc often returns a freed array's pages to the system. Faulting them in again for the next
+    array takes several times as long as projecting it."""
+    import ctypes
+
+    with suppress(OSError, AttributeError):
+        mallopt = ctypes.CDLL(None).mallopt
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for option, megabytes in ((trim_threshold, 1024), (top_pad, 64), (mmap_threshold, 32)):
+            mallopt(option, megabytes * 2**20)

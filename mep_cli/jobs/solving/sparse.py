@@ -17,16 +17,22 @@ ID_DTYPE = np.dtype(np.int32)
 
 
 def _candidates(ranks: np.ndarray, count: int) -> np.ndarray:
-    """Flat indices that include each row's `count` highest. NaN is the highest of all."""
+    """Rising flat indices that include each row's `count` highest. NaN is the highest of all."""
     rows, n = ranks.shape
     if n <= count:
         return np.arange(ranks.size)
-    # So many of a row's entries are at or above the count-th highest maximum of its segments.
+    # Segment s has the columns s, s + width and so on. A few are left over.
     length = math.isqrt(n // count)
-    maxima = ranks[:, : n - n % length].reshape(rows, length, -1).max(axis=1)
+    width = n // length
+    strips = ranks[:, : length * width].reshape(rows, length, width)
+    maxima = strips.max(axis=1)
+    # So many of a row's entries are at or above the count-th highest of those maxima.
     least = np.partition(maxima, -count)[:, -count, None]
-    is_lower = ranks < least
-    return np.flatnonzero(np.logical_not(is_lower, out=is_lower))
+    row, segment = np.nonzero(~(maxima < least))
+    which, strip = np.nonzero(~(strips[row, :, segment] < least[row]))
+    last_rows, last = np.nonzero(~(ranks[:, length * width :] < least))
+    in_strips = row[which] * n + strip * width + segment[which]
+    return np.sort(np.concatenate([in_strips, last_rows * n + length * width + last]))
 
 
 @dataclass(frozen=True)
