@@ -121,7 +121,8 @@ class Projector:
                 _gather_rows(chunk, result, [(part.rows, part.arrays[index]) for part in parts])
                 for index, result in enumerate(self.layout.results)
             ]
-        return Results(chunk, blocks, sum((part.counts for part in parts), no_counts()))
+        counts = sum((part.counts for part in parts), no_counts())
+        return Results(replace(chunk, matrices=()), blocks, counts)  # Those need not wait with it.
 
 
 def _gather_rows(
