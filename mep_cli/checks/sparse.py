@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mep_cli.checks.extremes import Marked
-from mep_cli.rules.dtypes import cast, working_dtype
+from mep_cli.checks.recomputed import Recomputed
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Sparse:
 
     ids: np.ndarray
     targets: np.ndarray
-    scores: np.ndarray
+    scores: Recomputed
     marked: Marked
 
     @property
@@ -36,42 +36,53 @@ class Sparse:
         negative = self._sides()[1]
         of_negatives = np.where(self.is_listed & self._at_ids(negative), self.targets, np.nan)
         ceiling = np.fmax.reduce(of_negatives, axis=1, keepdims=True)
-        whole = self.scores.astype(self.targets.dtype)
+        whole = self.scores.scores.astype(self.targets.dtype)
         np.copyto(whole, low, "unsafe", where=negative & (whole < low))
         np.copyto(whole, ceiling, where=negative & (whole > ceiling))
         whole[self._places()] = self.targets[self.is_listed]
         return whole
 
-    def lists_wrong_entries(self, slack: np.ndarray) -> np.ndarray:
-        """For each row. Scores that are within its `slack` of each other may be in either order."""
-        (positive, negative), is_listed = self._sides(), self.is_listed
-        place, size = np.arange(self.ids.shape[1]), self.ids.shape[1]
-        positives = np.count_nonzero(positive, axis=1)[:, None]
-        entries = positives + np.count_nonzero(negative, axis=1)[:, None]
-        is_right = np.where(
-            place < entries,
-            is_listed & np.where(place < positives, self._at_ids(positive), self._at_ids(negative)),
-            (self.ids == -1) & (self.targets == -np.inf),
-        ).all(axis=1)
-        in_order = np.sort(self.ids)
-        is_right &= ~((in_order[:, 1:] == in_order[:, :-1]) & (in_order[:, 1:] >= 0)).any(axis=1)
+    def _has_each_kind_in_its_place(self, positives: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        """The positives, then negatives, then padding."""
+        (positive, negative), place = self._sides(), np.arange(self.ids.shape[1])
+        is_of_its_side = np.where(place < positives, self._at_ids(positive), self._at_ids(negative))
+        is_padding = (self.ids == -1) & (self.targets == -np.inf)
+        return np.where(place < entries, self.is_listed & is_of_its_side, is_padding).all(axis=1)
 
-        def may_precede(
-            a: np.ndarray, a_id: np.ndarray, b: np.ndarray, b_id: np.ndarray
-        ) -> np.ndarray:
-            return (a > b) | ((a == b) & (a_id < b_id)) | ((slack > 0) & (a >= b - slack))
+    def _repeats_an_id(self) -> np.ndarray:
+        ids = np.sort(self.ids)
+        return ((ids[:, 1:] == ids[:, :-1]) & (ids[:, 1:] >= 0)).any(axis=1)
 
-        ranks = np.fmin(cast(self.scores, working_dtype(self.scores.dtype)), np.inf)
-        own, ids = self._at_ids(ranks), self.ids
-        follows = np.where(
-            place[1:] < positives,
-            ids[:, :-1] < ids[:, 1:],
-            may_precede(own[:, :-1], ids[:, :-1], own[:, 1:], ids[:, 1:]),
+    def _is_in_order(self, positives: np.ndarray, entries: np.ndarray) -> np.ndarray:
+        ids, place = self.ids, np.arange(1, self.ids.shape[1])
+        high, low = self._at_ids(self.scores.high), self._at_ids(self.scores.low)
+        falls = _may_precede(high[:, :-1], ids[:, :-1], low[:, 1:], ids[:, 1:])
+        follows = np.where(place < positives, ids[:, :-1] < ids[:, 1:], falls)
+        return (follows | (place == positives) | (place >= entries)).all(axis=1)
+
+    def _leaves_out_only_lower_ones(self) -> np.ndarray:
+        left_out = self._sides()[1]
+        left_out[self._places()] = False
+        ranks = np.where(left_out, self.scores.low, -np.inf)
+        best_id = np.fmin(ranks, np.inf, out=ranks).argmax(axis=1)[:, None]
+        best = np.take_along_axis(ranks, best_id, axis=1)
+        best_id = np.where(best == -np.inf, left_out.argmax(axis=1)[:, None], best_id)
+        last = self._at_ids(self.scores.high)[:, -1:]
+        return _may_precede(last, self.ids[:, -1:], best, best_id)[:, 0] | ~left_out.any(axis=1)
+
+    def lists_wrong_entries(self) -> np.ndarray:
+        """One flag a row."""
+        positives, negatives = (np.count_nonzero(side, axis=1)[:, None] for side in self._sides())
+        return ~(
+            (positives[:, 0] < self.ids.shape[1])
+            & self._has_each_kind_in_its_place(positives, positives + negatives)
+            & ~self._repeats_an_id()
+            & self._is_in_order(positives, positives + negatives)
+            & self._leaves_out_only_lower_ones()
         )
-        is_right &= (follows | (place[1:] == positives) | (place[1:] >= entries)).all(axis=1)
 
-        negative[self._places()] = False
-        best = np.where(negative, ranks, -np.inf).max(axis=1, keepdims=True)
-        best_id = (negative & (ranks == best)).argmax(axis=1)[:, None]
-        is_last = (entries <= size) | may_precede(own[:, -1:], ids[:, -1:], best, best_id)
-        return ~(is_right & is_last[:, 0] & (positives[:, 0] < size))
+
+def _may_precede(a: np.ndarray, a_id: np.ndarray, b: np.ndarray, b_id: np.ndarray) -> np.ndarray:
+    """The higher score comes first, and of equals the earlier. NaN is the highest."""
+    a, b = np.fmin(a, np.inf), np.fmin(b, np.inf)
+    return (a > b) | ((a == b) & (a_id < b_id))

@@ -129,7 +129,7 @@ def project(
         from mep_cli.jobs.solving.environment import keep_freed_memory
 
         keep_freed_memory()  # Each tile of scores is a new array.
-        if not quiet and (note := note_on_size(sources, operation)):
+        if not quiet and (note := note_on_size(sources, operation, destination)):
             printing.say_notes([note], quiet)
     # A bar would run through text that is printed to the same terminal.
     to_terminal = sys.stdout.isatty() and (output or sources.first.path) == "-"

@@ -25,6 +25,8 @@ def threshold(solution: Solution, margin: AnyArray) -> AnyArray:
     Solving a row's positives and its negatives from here up gives the row's own loss.
     """
     limits = np.finfo(dtype_of(margin))
-    size = abs(solution.lowest) / 4 + abs(solution.highest) / 4 + margin / 4
-    slack = 32 * float(limits.eps) * size + 4 * float(limits.tiny)
+    # The level is within 4 ulps of the exact one. Twice that also covers the roundings here.
+    part = 8 * float(limits.eps)
+    slack = part * abs(solution.lowest) + part * abs(solution.highest) + part * margin
+    slack = slack + 4 * float(limits.tiny)
     return where(solution.floor > -np.inf, solution.level - margin - slack, np.inf)

@@ -71,6 +71,8 @@ def test_gives_what_the_stored_scores_give(mep, head, options):
         "--top 2",
         "--labels y.npy --bounds -3 3",
         "--labels y.npy --move negatives",
+        "--labels y.npy --move positives",
+        "--labels y.npy --bias masking.npy",
         "--labels y.npy --move positives --dtype float16",
     ],
 )
@@ -83,7 +85,8 @@ def test_verify_allows_for_the_rounding_of_products_and_no_more(mep, options, co
     np.savez("a.npz", h=hidden, w=weight)
     np.savez("b.npz", h=hidden[:, order], w=weight[:, order])
     np.savez("c.npz", h=hidden * np.float32(1.05), w=weight)
-    np.save("y", labels)
+    np.save("y", labels % 39)
+    np.save("masking", np.float32([*[0.1] * 39, -1e9]))
     for margin in (0, 0.5):
         job = f"{options} {content} --margin {margin}"
         mep(f"project a.npz:h --dot :w {job} -o t.safetensors")

@@ -18,7 +18,7 @@ LIMITS["--move positives"] = {"move": "positives"}
 
 @pytest.mark.parametrize("options", LIMITS)
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("n", [6, 300])
+@pytest.mark.parametrize("n", [6, 2003])
 @pytest.mark.slow(dtype="float16 bfloat16 float64")
 def test_holds_the_dense_targets_of_the_right_entries(mep, n, dtype, options):
     scores, mask = hard_rows(n, dtype)

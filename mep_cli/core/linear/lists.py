@@ -14,13 +14,13 @@ def columns_of(flags: jax.Array, room: int) -> tuple[jax.Array, jax.Array]:
     """
     rows, n = flags.shape
     width = -(-n // _BITS)
-    bits = np.arange(_BITS, dtype=np.uint32)
+    bits = jnp.arange(_BITS, dtype=np.uint32)
     # Bit b of word w stands for column b * width + w, so that packing them vectorises.
     strips = jnp.pad(flags, ((0, 0), (0, _BITS * width - n))).reshape(rows, _BITS, width)
     words = (strips.astype(np.uint32) << bits[:, None]).sum(axis=1, dtype=np.uint32)
     ends = jax.lax.population_count(words).astype(np.int32).cumsum(axis=1, dtype=np.int32)
 
-    places = np.arange(room, dtype=np.int32)
+    places = jnp.arange(room, dtype=np.int32)
     word = jax.vmap(lambda row: jnp.searchsorted(row, places, side="right"))(ends).clip(
         max=width - 1
     )

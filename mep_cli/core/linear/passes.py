@@ -71,8 +71,10 @@ class _Tiling:
 
         return jax.tree.map(cut, arrays)
 
-    def is_real(self, tiles: int) -> np.ndarray:
-        return np.arange(tiles * self.rows).reshape(tiles, self.rows, 1) < np.prod(self.leading)
+    def is_real(self, tiles: int) -> jax.Array:
+        return jnp.arange(tiles * self.rows).reshape(tiles, self.rows, 1) < int(
+            np.prod(self.leading)
+        )
 
     def join(self, arrays: T) -> T:
         def join(array: jax.Array) -> jax.Array:
@@ -110,7 +112,7 @@ class Passes:
         listed = Rows(
             scores=jnp.take_along_axis(rows.scores, columns, axis=1),
             marks=(columns[:, :, None] == tile.labels[:, None, :]).any(axis=-1),
-            where=np.arange(room) < count,
+            where=jnp.arange(room) < count,
             margin=jnp.where(is_crowded, 0, tile.margin),
         )
         slopes, in_margin = self._slopes(listed, jnp.ones_like(solution.loss))

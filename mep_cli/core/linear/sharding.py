@@ -51,7 +51,10 @@ def over_named_axes(losses: Losses, batch: Batch, head: Head) -> jax.Array:
 
 
 def over_auto_axes(function: Pass, by_row: Any, head: Head) -> tuple[Any, Any]:
-    """The compiler would gather the rows, since a loop goes over them."""
+    """The compiler would gather the rows, since a loop goes over them.
+
+    `function` must hold no NumPy array as a constant, which `custom_partitioning` cannot take.
+    """
     rank = jax.tree.leaves(by_row)[0].ndim
     if jax.device_count() == 1 or rank == 1 or jax.sharding.get_abstract_mesh().manual_axes:
         return function(by_row, head)
@@ -79,15 +82,22 @@ def over_auto_axes(function: Pass, by_row: Any, head: Head) -> tuple[Any, Any]:
         return mesh, partial(flat, axes=tuple(jax.tree.leaves(tuple(spec)))), outputs, tuple(inputs)
 
     def factors(index: int, array: Any, has_rows: bool) -> str:
-        """Axes that share a name are split alike."""
+        """A name for each axis. Those of the rows share theirs, and so are split alike."""
         shared = rank - 1 if has_rows else 0
-        return " ".join(f"r{a}" if a < shared else f"x{index}y{a}" for a in range(array.ndim))
+        return " ".join(
+            f"row{a}" if a < shared else f"array{index}axis{a}" for a in range(array.ndim)
+        )
 
-    rules = list(map(factors, range(99), [*arrays, *results], given + found))
+    def output_shardings(*arguments: Any) -> Any:
+        _, _, outputs, _ = partition(*arguments)
+        return outputs
+
+    pairs = zip([*arrays, *results], given + found, strict=True)
+    rules = [factors(index, *pair) for index, pair in enumerate(pairs)]
     call = custom_partitioning(lambda *arrays: flat(*arrays))
     call.def_partition(
         partition=partition,
-        infer_sharding_from_operands=lambda *arguments: partition(*arguments)[2],
+        infer_sharding_from_operands=output_shardings,
         sharding_rule=f"{', '.join(rules[: len(arrays)])} -> {', '.join(rules[len(arrays) :])}",
     )
     return jax.tree.unflatten(result_structure, call(*arrays))

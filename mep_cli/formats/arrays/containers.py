@@ -39,7 +39,8 @@ def output_members(layout: Layout, format_name: str) -> tuple[list[str], list[st
     for result in layout.results:
         if not result.replaces and result.name in kept:
             raise MepError(
-                f"{file.name}: already has an array {result.name!r}. Give the results a new name."
+                f"{file.name}: already has an array {result.name!r}. Give the results a new name, "
+                "as in -o FILE:NAME."
             )
     keys = [result.origin.keys[0] if result.replaces else result.name for result in layout.results]
     return keys, [member for member in kept if member not in keys]

@@ -51,7 +51,7 @@ class OutputColumns:
             if any(slot.name == other.name for other in self._slots.values()):
                 raise MepError(
                     f"{layout.file.name}: already has a column {slot.name!r}. "
-                    "Give the results a new name."
+                    "Give the results a new name, as in -o FILE:NAME, or output= in Python."
                 )
         self.slots = [*self._slots.values(), *added]
         is_added = bool(added) and added[0].part == Part(0)

@@ -97,6 +97,7 @@ def _read(sources: Sources, embeddings: Array) -> ClassMatrix:
 
 def class_matrix_for(sources: Sources, embeddings: Array) -> ClassMatrix:
     def state(path: str) -> object:
+        """A stream is never the same twice."""
         return Identity.of(path) if paths.is_file(path) else object()
 
     held = tuple((name, source, state(source.path)) for name, source in sources.held.items())

@@ -88,9 +88,21 @@ def precision_for(dtypes: Mapping[str, np.dtype]) -> np.dtype:
     return np.result_type(*(working_dtype(target_dtype(d, name)) for name, d in dtypes.items()))
 
 
+def _as_array(value: ArrayLike, name: str) -> np.ndarray:
+    if isinstance(value, str):
+        raise MepError(f"{name} takes the array itself, and not the name of a column or a file.")
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise MepError(
+            f"{name} is no array that NumPy can read ({error}). For a tensor, pass "
+            "tensor.detach().float().cpu()."
+        ) from None
+
+
 def class_matrix_of(given: Mapping[str, ArrayLike], of_embeddings: np.dtype) -> ClassMatrix:
     """From a caller's `dot` or `cosine`, and any `bias`. They are left as they are."""
-    arrays = {f"{name}=": np.asarray(value) for name, value in given.items()}
+    arrays = {f"{name}=": _as_array(value, f"{name}=") for name, value in given.items()}
     precision = precision_for({"scores": of_embeddings} | {k: a.dtype for k, a in arrays.items()})
     name, is_cosine = "cosine=" if "cosine" in given else "dot=", "cosine" in given
     bias = ("bias=", arrays["bias="].astype(precision)) if "bias" in given else None

@@ -10,6 +10,10 @@ from mep_cli.rules.marks import Shape, show_shape
 
 # The codes of ids that match nothing, and so not each other either.
 _NO_COLUMN_ID, _NO_ROW_ID = -1, -2
+_NOT_SQUARE = (
+    " If they are queries by gallery, add --column-groups; no diagonal is then ignored. If they "
+    "are embeddings, add --cosine or --dot."
+)
 
 
 def _id(value: object, name: str) -> int | str | None:
@@ -55,7 +59,7 @@ class Groups:
 
     def check_size(self, size: int | None, what: str) -> None:
         if size not in (None, len(self.columns)):
-            hint = " If they are queries by gallery, add --column-groups." if self.is_square else ""
+            hint = _NOT_SQUARE if self.is_square else ""
             raise MepError(
                 f"{self.name} has {len(self.columns):,} ids, but the scores have {size:,} {what}. "
                 f"Give one id for each.{hint}"

@@ -6,6 +6,7 @@ import numpy as np
 
 from mep_cli.formats.blocks import Axis, Block, offsets_of
 from mep_cli.formats.interface import Array
+from mep_cli.jobs.inputs.products import Products
 from mep_cli.jobs.inputs.values import as_words
 from mep_cli.rules import marks
 from mep_cli.rules.errors import MepError
@@ -57,6 +58,11 @@ class Labels:
 
     def _positions_of_names(self, lists: Block, place: Place) -> np.ndarray:
         classes, name = self._classes, self.terms.name
+        if isinstance(classes, Products):
+            raise MepError(
+                f"{name}: holds strings, but the vectors of {classes.classes.name} have no names. "
+                "Give labels as their positions, from 0."
+            )
         if len(classes.keys) < 2 or classes.is_joined:
             raise MepError(
                 f"{name}: holds strings, but the classes of {classes.name} have no names. Give the "

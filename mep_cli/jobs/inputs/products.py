@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-import ml_dtypes
 import numpy as np
 
+from mep_cli.checks.recomputed import Recomputed
 from mep_cli.formats.blocks import Axis, Block
 from mep_cli.formats.interface import CHUNK_BYTES, Array, ReadPlan
 from mep_cli.jobs.inputs import values
@@ -31,8 +31,8 @@ class Products(Array):
         target_dtype(embeddings.dtype, embeddings.name)
         if not embeddings.shape or (len(embeddings.shape) == 1 and self.file.is_table):
             raise MepError(
-                f"{self.name}: has single numbers, and not embeddings. Give a column of lists, or "
-                "a column for each dimension."
+                f"{self.name}: has no lists of numbers, and so no embeddings. Give a column of "
+                "lists, or a column for each dimension."
             )
         if embeddings.shape[-1] not in (None, self.width):
             raise self._other_width("its vectors have", embeddings.shape[-1])
@@ -85,7 +85,8 @@ class Products(Array):
         return floats.values.reshape(rows.count, self.width)
 
     def tiles(self, whole: Matrix, vectors: np.ndarray) -> Iterator[Matrix]:
-        """`whole` has a stand-in for its scores. Each tile has the real ones, and "vectors"."""
+        """`whole` has a stand-in for its scores. Each tile has the real ones and, among its sides,
+        its "vectors" and their "products" before those are cast."""
         count, n = whole.scores.shape
         tiles = max(1, -(-count // self.tile_rows))
         step = max(1, -(-count // tiles))
@@ -98,22 +99,20 @@ class Products(Array):
                     own = cast(own / lengths_of(own), self.dtype)
             if "takes_part" in sides and not sides["takes_part"].all():
                 sides["where"] = sides["takes_part"].repeat(n, axis=1) & sides.get("where", True)
-            yield Matrix(rows, cast(self.multiply(own), whole.scores.dtype), sides)
+            sides["products"] = self.multiply(own)
+            yield Matrix(rows, cast(sides["products"], whole.scores.dtype), sides)
 
     @np.errstate(all="ignore")
-    def rounding_of(self, tile: Matrix) -> np.ndarray:
-        """For each row, by how much its scores may differ between two ways to compute them.
+    def recomputed(self, tile: Matrix) -> Recomputed:
+        """What the tile's scores may have been, if they were computed in another way.
 
         Roundings mostly cancel, so that of a sum of n products grows with the root of n. A bound
         for the case that none cancel would be a tenth of a logit in a language model.
         """
-        classes, dtype = self.classes, tile.scores.dtype
+        classes, products, limits = self.classes, tile.sides["products"], np.finfo(self.dtype)
         size = classes.longest * (1.0 if classes.is_cosine else lengths_of(tile.sides["vectors"]))
-        limits = np.finfo(self.dtype)
         error = (2 * self.width**0.5 + 4) * (float(limits.eps) * size + float(limits.tiny))
-        if classes.bias is not None or dtype != self.dtype:  # One more rounding, of the result.
-            scores = np.abs(cast(tile.scores, self.dtype))
-            largest = scores.max(axis=1, keepdims=True, where=scores < np.inf, initial=0)
-            stored = ml_dtypes.finfo(dtype)
-            error += 2 * max(float(stored.eps), float(limits.eps)) * largest + float(stored.tiny)
-        return np.nan_to_num(np.broadcast_to(error, (len(tile.scores), 1)), posinf=0)
+        error = np.nan_to_num(np.asarray(error, self.dtype), posinf=0)
+        if classes.bias is not None:
+            error = error + 2 * limits.eps * np.abs(np.nan_to_num(classes.bias, neginf=0))
+        return Recomputed.within(error, products, tile.scores)

@@ -14,9 +14,17 @@ from mep_cli.rules.movement import Movement
 from mep_cli.rules.rows import Status
 
 ID_DTYPE = np.dtype(np.int32)
+_MANY_TIES = 256  # A row that may have more is done by itself, so that they need not be sorted.
 
 
-def _candidates(ranks: np.ndarray, count: int) -> np.ndarray:
+def _among_ties(ranks: np.ndarray, live: np.ndarray | bool, least: float, count: int) -> np.ndarray:
+    """Of one row: the columns above `least`, and the first `count` that are at it."""
+    ranks, least = np.fmin(ranks, np.inf), np.fmin(least, np.inf)
+    ties = np.flatnonzero((ranks == least) & live)[:count]
+    return np.concatenate([np.flatnonzero(ranks > least), ties])
+
+
+def _candidates(ranks: np.ndarray, live: np.ndarray | None, count: int) -> np.ndarray:
     """Rising flat indices that include each row's `count` highest. NaN is the highest of all."""
     rows, n = ranks.shape
     if n <= count:
@@ -28,11 +36,16 @@ def _candidates(ranks: np.ndarray, count: int) -> np.ndarray:
     maxima = strips.max(axis=1)
     # So many of a row's entries are at or above the count-th highest of those maxima.
     least = np.partition(maxima, -count)[:, -count, None]
-    row, segment = np.nonzero(~(maxima < least))
+    reach = ~(maxima < least)
+    is_tied = (np.count_nonzero(reach, axis=1, keepdims=True) - count) * length > _MANY_TIES
+    row, segment = np.nonzero(reach & ~is_tied)
     which, strip = np.nonzero(~(strips[row, :, segment] < least[row]))
-    last_rows, last = np.nonzero(~(ranks[:, length * width :] < least))
-    in_strips = row[which] * n + strip * width + segment[which]
-    return np.sort(np.concatenate([in_strips, last_rows * n + length * width + last]))
+    last_rows, last = np.nonzero(~(ranks[:, length * width :] < least) & ~is_tied)
+    found = [row[which] * n + strip * width + segment[which], last_rows * n + length * width + last]
+    for at in np.flatnonzero(is_tied):
+        own = True if live is None else live[at]
+        found.append(at * n + _among_ties(ranks[at], own, least[at, 0], count))
+    return np.sort(np.concatenate(found))
 
 
 @dataclass(frozen=True)
@@ -49,10 +62,11 @@ class ShortRows:
         positives = Marked.of((count, n), matrix.marks, where).positives
         ranks = cast(matrix.scores, working_dtype(matrix.scores.dtype))
         if where is not None:
+            where = np.broadcast_to(where, (count, n))
             ranks = np.where(where, ranks, -np.inf)
-        negatives = np.setdiff1d(_candidates(ranks, places), positives, assume_unique=True)
+        negatives = np.setdiff1d(_candidates(ranks, where, places), positives, assume_unique=True)
         if where is not None:
-            negatives = negatives[np.broadcast_to(where, (count, n))[np.divmod(negatives, n)]]
+            negatives = negatives[where[np.divmod(negatives, n)]]
 
         rows, columns = np.divmod(np.concatenate([positives, negatives]), n)
         falling = -np.fmin(ranks[rows, columns], np.inf)
