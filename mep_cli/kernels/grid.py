@@ -18,7 +18,9 @@ class Grid:
         self._mantissa = keys.mantissa_bits(lowest)
         self._bias = int(np.finfo(self._float).maxexp) - 1
         maximum = library_of(lowest).maximum
-        top = maximum(maximum(abs(lowest), abs(highest)), margin) >> self._mantissa
+        # In floats, since for an H100 XLA compiled this maximum of three int32 keys wrongly.
+        low, high, gap = (abs(keys.to_float(key)) for key in (lowest, highest, margin))
+        top = bitcast(maximum(maximum(low, high), gap), dtype_of(lowest)) >> self._mantissa
         # The scale can exceed the range of one float, so it has two factors.
         shift = self._mantissa + 2 + self._bias - top
         self._first, self._second = shift >> 1, shift - (shift >> 1)

@@ -56,7 +56,9 @@ def to_float(key: AnyArray) -> AnyArray:
 
 def widen(values: AnyArray) -> AnyArray:
     """In the working precision, with the very values that a kernel sees."""
-    return values if values.dtype.itemsize > 2 else to_float(to_key(values))
+    if values.dtype.itemsize == 2:
+        return to_float(to_key(values))
+    return where(abs(values) < float(np.finfo(dtype_of(values)).smallest_normal), 0, values)
 
 
 def to_stored_bits(key: AnyArray, dtype: np.dtype) -> AnyArray:

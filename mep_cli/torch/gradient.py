@@ -19,6 +19,7 @@ def _unweighted(
         if are_positives:
             return offset.sub_(detail).clamp_(max=0)
         return offset.add_(margin).sub_(detail).clamp_(min=0)
+    x = keys.widen(x)
     if are_positives:
         return torch.where(x < solution.level, -1, (x == solution.level) * (detail - 1))
     tied_above, ceiling = map(keys.to_float, keys.l1_cutoffs(level, margin))

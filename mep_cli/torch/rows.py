@@ -44,6 +44,8 @@ def masks_of(rows: Rows) -> tuple[Tensor, Tensor]:
     if marked.dtype != torch.bool:
         columns = marked.masked_fill(marked < 0, n).long()  # One more column takes the padding.
         room = columns.new_zeros((*columns.shape[:-1], n + 1), dtype=torch.bool)
-        marked = room.scatter(-1, columns.clamp(max=n), 1)[..., :n]
+        # With a plain True or 1, either torch.jit.trace or PyTorch 2.11's compiler fails.
+        trues = torch.ones_like(columns, dtype=torch.bool)
+        marked = room.scatter(-1, columns.clamp(max=n), trues)[..., :n]
     marked = marked.expand(rows.scores.shape)
     return (marked, ~marked) if rows.where is None else (marked & rows.where, ~marked & rows.where)

@@ -22,7 +22,8 @@ def in_jax(is_linear, arrays, labels, weights, **options):
             losses = mep_cli.loss(hidden @ weight.T + bias, **given)
         return (losses * weights).sum(), losses
 
-    (_, losses), gradients = jax.jit(jax.value_and_grad(total, range(4), has_aux=True))(*arrays)
+    with jax.default_matmul_precision("highest"):
+        (_, losses), gradients = jax.jit(jax.value_and_grad(total, range(4), has_aux=True))(*arrays)
     return [np.asarray(each) for each in (losses, *gradients)]
 
 

@@ -51,7 +51,6 @@ def gpu(request, root, tmp_path_factory):
         return
     source, built = root / "mep_cli/kernels/native/cpp/cuda", tmp_path_factory.mktemp("cuda") / "a"
     options = "-std=c++17 -O1 -shared -fPIC -pthread -ffp-contract=off -fno-strict-aliasing"
-    options += " -DMEP_LARGEST=256"
     # A misaligned access is an error on a GPU.
     checks = "-fsanitize=undefined -fsanitize-undefined-trap-on-error"
     headers = f"-I{Path(__file__).with_name('emulated_cuda')}"

@@ -167,6 +167,12 @@ def test_a_mask_may_be_reused_or_come_from_a_teacher():
         assert x.grad.tolist() == [-1, 1, 0]
 
 
+def test_subnormals_tie_with_zero_in_the_l1_gradient(kernel):
+    x = torch.tensor([1e-40, -1e-40, -1], requires_grad=True)
+    loss(x, labels=[0, 1], margin=3, norm="l1", kernel=kernel).backward()
+    assert x.grad.tolist() == [-0.5, -0.5, 1]
+
+
 def test_a_subclass_may_have_its_own_weight_and_top():
     class Scaled(MEPLoss):
         def __init__(self):

@@ -39,6 +39,6 @@ endif()
 add_library(mep_cuda MODULE kernels.cu c_entry.cc xla_entry.cc)
 set_target_properties(mep_cuda PROPERTIES SUFFIX .so CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
 # Exactness needs each operation rounded as written.
-target_compile_options(mep_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-fmad=false -DMEP_LARGEST=256 -DMEP_BLOCKS=2>)
+target_compile_options(mep_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-fmad=false>)
 target_include_directories(mep_cuda SYSTEM PRIVATE ${jaxlib}/include)
 install(TARGETS mep_cuda LIBRARY DESTINATION mep_cli/kernels/native)

@@ -1,6 +1,4 @@
 // The CUDA kernels. A team of threads takes each row, which is read once and written once.
-#include <cstdlib>
-
 #include "launch.h"
 #include "loss.h"
 
@@ -8,7 +6,7 @@ namespace mep::gpu {
 namespace {
 
 template <class T, Norm kNorm>
-__global__ void __launch_bounds__(kLargestTeam, MEP_BLOCKS)
+__global__ void __launch_bounds__(kLargestTeam, 2)
     project(const Task task, int64_t rows, int team_bits) {
   using F = typename T::F;
   using Raw = typename T::Raw;
@@ -109,11 +107,11 @@ Kernel kernel_for(const Task& task) {
   }
 }
 
-// It depends on the width alone, and so does the order in which a loss is summed.
+// Longer shares need fewer exchanges between threads, but their segments are more often crowded.
 int team_bits_for(int64_t classes) {
-  const int kEntriesForEach = getenv("MEP_EACH") ? atoi(getenv("MEP_EACH")) : 64;
+  const int share = classes > 1024 ? 128 : 64;
   int bits = 0;
-  while (1 << bits < kLargestTeam && kEntriesForEach << bits < classes) ++bits;
+  while (1 << bits < kLargestTeam && share << bits < classes) ++bits;
   return bits;
 }
 

@@ -9,7 +9,7 @@
 namespace mep::gpu {
 
 constexpr int kWarp = 32;
-constexpr int kLargestTeam = MEP_LARGEST;
+constexpr int kLargestTeam = 256;
 
 struct Team {
   int bits;  // It has 2^bits members. If that is more than a warp, it is the block's size.
