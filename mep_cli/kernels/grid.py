@@ -18,7 +18,7 @@ class Grid:
         self._mantissa = keys.mantissa_bits(lowest)
         self._bias = int(np.finfo(self._float).maxexp) - 1
         maximum = library_of(lowest).maximum
-        # In floats, since for an H100 XLA compiled this maximum of three int32 keys wrongly.
+        # In floats: of int32 keys, XLA for an H100 lost the first `abs`, and L2 came out wrong.
         low, high, gap = (abs(keys.to_float(key)) for key in (lowest, highest, margin))
         top = bitcast(maximum(maximum(low, high), gap), dtype_of(lowest)) >> self._mantissa
         # The scale can exceed the range of one float, so it has two factors.

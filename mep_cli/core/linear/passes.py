@@ -146,10 +146,10 @@ class Passes:
         def add_crowded(turn: jax.Array, state: Any) -> Any:
             (in_weight, in_bias), in_hidden, in_margin = state
             # XLA would lift out of the loop, and so always do, what does not depend on the turn.
+            is_due = is_crowded & (turn == 0)
             logits = head.logits(jnp.where(turn == 0, hidden, 0))
-            rows = Rows(logits, jnp.where(is_crowded, labels, -1), None, margin)
-            dense, of_margin = self._slopes(rows, weights)
-            dense = jnp.where(is_crowded, dense, 0)
+            rows = Rows(logits, jnp.where(is_due, labels, -1), None, jnp.where(is_due, margin, 0))
+            dense, of_margin = self._slopes(rows, jnp.where(is_due, weights, 0))
             in_hidden += jnp.matmul(dense, head.weight, preferred_element_type=precision)
             in_weight += jnp.matmul(dense.T, hidden, preferred_element_type=precision)
             if in_bias is not None:
