@@ -10,8 +10,10 @@ from pathlib import Path
 
 TESTS = [
     "kernels/test_contract.py",
+    "kernels/test_cuda.py",
     "kernels/test_limits.py",
     "core/test_derivatives.py",
+    "core/test_linear_loss.py",
     "pytorch",
 ]
 

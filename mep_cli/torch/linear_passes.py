@@ -17,7 +17,8 @@ from mep_cli.torch import kernels
 from mep_cli.torch.rows import label_places
 
 _SEGMENT = 32
-_GATHERED = 2**20  # Numbers of the weight at a time.
+# Numbers of the weight at a time: to multiply, and to gather.
+_BLOCK, _GATHERED = 2**19, 2**20
 
 
 class Inputs(NamedTuple):
@@ -45,6 +46,14 @@ def empty_lists(inputs: Inputs) -> Lists:
     )
 
 
+def _products(hidden: Tensor, weight: Tensor, out: Tensor) -> Tensor:
+    """On a CPU a block of classes at a time, which stays in the cache and is much faster."""
+    step = max(_SEGMENT, _BLOCK // max(1, weight.shape[1])) if hidden.is_cpu else len(weight)
+    for classes, columns in zip(weight.split(step), out.split(step, dim=1), strict=True):
+        torch.mm(hidden, classes.T, out=columns)
+    return out
+
+
 def _tiles(inputs: Inputs, wanted: Tensor | None = None) -> Iterator[tuple[slice, Rows]]:
     """Those that have a `wanted` row. Each tile's logits overwrite the last one's."""
     hidden, weight, bias, labels, margin = inputs
@@ -55,7 +64,7 @@ def _tiles(inputs: Inputs, wanted: Tensor | None = None) -> Iterator[tuple[slice
     for start in range(0, len(hidden), step):
         part = slice(start, start + step)
         if wanted is None or wanted[part].any():
-            logits = torch.mm(hidden[part], weight.T, out=room[: len(hidden[part])])
+            logits = _products(hidden[part], weight, room[: len(hidden[part])])
             if bias is not None:
                 logits = logits.add_(bias) if bias.dtype == logits.dtype else logits + bias
             yield part, Rows(logits, labels[part], None, margin[part])
