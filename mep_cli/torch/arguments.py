@@ -23,7 +23,7 @@ from mep_cli.rules.marks import Terms
 from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.rows import check_count
 from mep_cli.rules.top import top_mask
-from mep_cli.torch.modes import is_at_hand
+from mep_cli.torch.modes import is_at_hand, is_eager
 from mep_cli.torch.rows import precision_of
 
 _TERMS = {name: Terms(name) for name in ("mask", "labels", "where")}
@@ -141,6 +141,13 @@ def _enforced_number(margin: float, is_double: bool) -> float:
     return float(enforced_margin(margin, FLOAT64 if is_double else FLOAT32))
 
 
+@lru_cache(256)
+def _kept_margin(number: float, precision: torch.dtype, ndim: int) -> Tensor:
+    """Making even this small a tensor is a few percent of a step on narrow rows."""
+    with torch.inference_mode(False):
+        return torch.full((1,) * ndim, number, dtype=precision, device="cpu")
+
+
 def _rounded_up(asked: Tensor, precision: torch.dtype) -> Tensor:
     """`enforced_margin` for a tensor, with its derivative. One that is not valid becomes NaN."""
     if asked.dtype == torch.bool or asked.is_complex():
@@ -158,6 +165,8 @@ def _margin(value: Any, scores: Tensor, movement: Movement) -> Tensor:
     is_double, is_number = precision == torch.float64, type(value) in (int, float)
     if is_number and not torch.compiler.is_compiling() and not movement.has_bounds:
         number = _enforced_number(value, is_double)
+        if scores.is_cpu and is_eager():
+            return _kept_margin(number, precision, scores.ndim)
         return torch.full(for_all, number, dtype=precision, device=scores.device)
 
     if isinstance(value, Tensor):
