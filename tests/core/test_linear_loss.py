@@ -71,6 +71,7 @@ def head(dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
 @pytest.mark.slow(dtype="float64 bfloat16")
 @pytest.mark.slow(kernel="portable")
+@pytest.mark.slow(results="jax", norm="l1")
 def test_is_the_loss_of_the_logits(results, kernel, dtype, norm):
     arrays, labels, weights = head(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
     found = results(True, arrays, labels, weights, norm=norm, kernel=kernel)

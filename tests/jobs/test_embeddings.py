@@ -76,6 +76,7 @@ def test_gives_what_the_stored_scores_give(mep, head, options):
         "--labels y.npy --move positives --dtype float16",
     ],
 )
+@pytest.mark.slow(content="--levels")
 def test_verify_allows_for_the_rounding_of_products_and_no_more(mep, options, content):
     rng = np.random.default_rng(1)
     hidden, weight = (rng.standard_normal((n, 64), np.float32) for n in (200, 20))
@@ -117,6 +118,7 @@ def test_mines_hard_negatives_from_one_file(mep):
 
 
 @pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.slow(suffix="feather arrows tsv txt safetensors")
 def test_any_format_holds_the_embeddings_or_the_classes(mep, head, suffix):
     for name in "hw":
         WRITERS[suffix](f"{name}2.{suffix}", head[name].astype(np.float64))
