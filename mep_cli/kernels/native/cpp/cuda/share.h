@@ -95,16 +95,6 @@ class Share {
     return quad;
   }
 
-  // Starts to bring a quad into the cache, and does not wait for it.
-  MEP_DEVICE void prefetch([[maybe_unused]] int index) const {
-#ifdef __CUDA_ARCH__
-    const int column = max(first_ + index * stride_, 0);
-    asm volatile("prefetch.L2 [%0];" : : "l"(scores_ + column));
-    if (mask_) asm volatile("prefetch.L2 [%0];" : : "l"(mask_ + column));
-    if (where_) asm volatile("prefetch.L2 [%0];" : : "l"(where_ + column));
-#endif
-  }
-
   // `row` is this row's place in an output.
   template <class Item>
   MEP_DEVICE void write(Item* row, int column, const Four<Item>& items) const {

@@ -97,9 +97,6 @@ class Summary {
     for (int s = 0; s < kSegments; ++s) {
       take(negatives_[s].first, false);
       take(positives_[s].first, true);
-#if MEP_SECONDS
-      take(negatives_[s].second, false);
-#endif
     }
   }
 
@@ -172,9 +169,6 @@ class Summary {
   template <class Take>
   MEP_DEVICE void read_again(unsigned segments, Take take) const {
     for (; segments; segments &= segments - 1) {
-#if MEP_AHEAD == 1
-      for (int i = __ffs(segments) - 1; i < share_.quads; i += kSegments) share_.prefetch(i);
-#endif
 #pragma unroll 1
       for (int i = __ffs(segments) - 1; i < share_.quads; i += kSegments) take(share_.read(i));
     }
