@@ -145,7 +145,7 @@ from mep_cli.kernels.native import loader
 
 if sys.argv[1] == "portable":
     import jax  # That alone starts no thread.
-    loader._find = lambda: None
+    loader._find = lambda file: None
 
 def work(rows):
     scores = pa.FixedSizeListArray.from_arrays(np.tile(np.float32([2, 3]), rows), 2)
