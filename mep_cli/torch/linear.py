@@ -39,7 +39,9 @@ def _gradients(
     bias: Tensor | None,
     labels: Tensor,
     margin: Tensor,
-    lists: list[Tensor],
+    columns: Tensor,
+    slopes: Tensor,
+    is_crowded: Tensor,
     weights: Tensor,
     norm: str,
     kernel: str,
@@ -47,7 +49,8 @@ def _gradients(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     inputs, options = Inputs(hidden, weight, bias, labels, margin), (cast(Norm, norm), kernel)
     with torch.autocast(hidden.device.type, enabled=False):
-        return linear_passes.backward(inputs, Lists(*lists), weights, *options, wants_weight)
+        lists = Lists(columns, slopes, is_crowded)
+        return linear_passes.backward(inputs, lists, weights, *options, wants_weight)
 
 
 @_losses.register_fake
@@ -75,7 +78,7 @@ def _backward(ctx: Any, weights: Tensor | None, *_: Any) -> tuple[Tensor | None,
         return (None,) * 7
     *inputs, columns, slopes, is_crowded = ctx.saved_tensors
     lists, is_wanted = [columns, slopes, is_crowded], ctx.needs_input_grad
-    found = _gradients(*inputs, lists, weights[:, None], ctx.norm, ctx.kernel, is_wanted[1])
+    found = _gradients(*inputs, *lists, weights[:, None], ctx.norm, ctx.kernel, is_wanted[1])
     in_hidden, in_weight, in_bias, in_margin = (
         gradient.to(inputs[place].dtype) if is_wanted[place] else None
         for gradient, place in zip(found, (0, 1, 2, 4), strict=True)
