@@ -4,16 +4,14 @@ It refuses a custom call that it does not know. Whether a program is being expor
 when it is lowered, so the choice is a primitive.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.interpreters import mlir
 
+from mep_cli.kernels.sharding import Solver
 from mep_cli.kernels.signature import Rows, Solution
-
-Solver = Callable[[Rows], Solution]
 
 # Its `usual` is a jaxpr, so that JAX sees the partitioning rule inside. Its `exported` is a
 # function, so that it is traced only if it is needed.
@@ -31,7 +29,7 @@ def _lower(context: Any, *arrays: Any, usual: Any, exported: Any) -> Any:
 mlir.register_lowering(_choice, _lower)
 
 
-def unless_exported(usual: Solver, exported: Solver, rows: Rows) -> Solution:
+def unless_exported(usual: Solver[Solution], exported: Solver[Solution], rows: Rows) -> Solution:
     arrays, structure = jax.tree.flatten(rows)
 
     def exported_flat(*arrays: jax.Array) -> list[jax.Array]:

@@ -76,11 +76,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 def _backward(ctx: Any, weights: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
     if weights is None:
         return (None,) * 7
-    *inputs, columns, slopes, is_crowded = ctx.saved_tensors
-    lists, is_wanted = [columns, slopes, is_crowded], ctx.needs_input_grad
-    found = _gradients(*inputs, *lists, weights[:, None], ctx.norm, ctx.kernel, is_wanted[1])
+    saved, is_wanted = ctx.saved_tensors, ctx.needs_input_grad
+    found = _gradients(*saved, weights[:, None], ctx.norm, ctx.kernel, is_wanted[1])
     in_hidden, in_weight, in_bias, in_margin = (
-        gradient.to(inputs[place].dtype) if is_wanted[place] else None
+        gradient.to(saved[place].dtype) if is_wanted[place] else None
         for gradient, place in zip(found, (0, 1, 2, 4), strict=True)
     )
     return in_hidden, in_weight, in_bias, None, in_margin, None, None

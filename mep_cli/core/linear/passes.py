@@ -4,6 +4,7 @@ The forward pass lists the entries of each row that have a gradient. So the back
 and scatters rows of the weight, and multiplies matrices only for rows whose lists were too short.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -60,11 +61,11 @@ class _Tiling:
     def of(cls, batch: Batch, head: Head) -> "_Tiling":
         leading, is_cpu = batch.hidden.shape[:-1], jax.default_backend() == "cpu"
         itemsize = batch.margin.dtype.itemsize
-        return cls(leading, tile_rows(int(np.prod(leading)), len(head.weight), itemsize, is_cpu))
+        return cls(leading, tile_rows(math.prod(leading), len(head.weight), itemsize, is_cpu))
 
     def cut(self, arrays: T) -> T:
         def cut(array: jax.Array) -> jax.Array:
-            flat = array.reshape(int(np.prod(self.leading)), array.shape[-1])
+            flat = array.reshape(math.prod(self.leading), array.shape[-1])
             # Copies of the last row fill the last tile. Nothing is kept of them.
             flat = jnp.pad(flat, ((0, -len(flat) % self.rows), (0, 0)), "edge")
             return flat.reshape(len(flat) // self.rows, self.rows, array.shape[-1])
@@ -72,14 +73,12 @@ class _Tiling:
         return jax.tree.map(cut, arrays)
 
     def is_real(self, tiles: int) -> jax.Array:
-        return jnp.arange(tiles * self.rows).reshape(tiles, self.rows, 1) < int(
-            np.prod(self.leading)
-        )
+        return jnp.arange(tiles * self.rows).reshape(tiles, self.rows, 1) < math.prod(self.leading)
 
     def join(self, arrays: T) -> T:
         def join(array: jax.Array) -> jax.Array:
             tiles, rows, width = array.shape
-            flat = array.reshape(tiles * rows, width)[: int(np.prod(self.leading))]
+            flat = array.reshape(tiles * rows, width)[: math.prod(self.leading)]
             return flat.reshape(*self.leading, width)
 
         return jax.tree.map(join, arrays)

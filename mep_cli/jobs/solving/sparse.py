@@ -83,7 +83,7 @@ class ShortRows:
     def _changes(self, solution: Solution, movement: Movement) -> tuple[np.ndarray, np.ndarray]:
         """Which entries move, and where to. A kernel does the same with its levels."""
         low, high = (bound + 0.0 for bound in movement.bounds_in(self.scores.dtype))
-        values = keys.to_float(keys.to_key(self.scores))
+        values = keys.widen(self.scores)
         is_positive = np.arange(self.ids.shape[1]) < self.positives[:, None]
         lifted = np.minimum(np.maximum(values, solution.floor), high)
         dropped = np.minimum(np.maximum(values, low), solution.ceiling)
@@ -100,10 +100,10 @@ class ShortRows:
         low, _ = movement.bounds_in(self.scores.dtype)
         if low == -np.inf:
             return truncated
-        is_below = keys.to_float(keys.to_key(matrix.scores)) < low
+        is_below = keys.widen(matrix.scores) < low
         below = np.count_nonzero(
             is_below if matrix.live is None else is_below & matrix.live, axis=1
         )
-        written = (keys.to_float(keys.to_key(self.scores)) < low) & (self.ids >= 0)
+        written = (keys.widen(self.scores) < low) & (self.ids >= 0)
         is_moved = solution.status[:, 0] == Status.MOVED
         return truncated | (is_moved & (below > written[:, :-1].sum(axis=1)))
