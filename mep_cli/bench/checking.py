@@ -1,9 +1,9 @@
 """Checks what a benchmark times against a slow and plain solution."""
 
-import ml_dtypes
 import numpy as np
 
 from mep_cli.bench.workloads import MARGIN
+from mep_cli.rules.dtypes import finfo
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.rows import Norm
 
@@ -40,7 +40,7 @@ def check(
     size = np.where(np.isfinite(expected), np.abs(scores[:rows].astype(np.float64)), 0).max(
         axis=1, keepdims=True
     )
-    tolerance = (8 if ours else 256) * float(ml_dtypes.finfo(scores.dtype).eps) * (size + MARGIN)
+    tolerance = (8 if ours else 256) * float(finfo(scores.dtype).eps) * (size + MARGIN)
     if not np.isclose(z[:rows], expected, rtol=0, atol=tolerance).all() or (ours and missed):
         raise MepError(
             f"{name} gave a wrong result, so its time means nothing. Please report this."

@@ -16,7 +16,7 @@ from mep_cli.bench.workloads import ENTRIES, HARD, MARGIN, Shape, labels_of, nor
 from mep_cli.core.projection import gap, project
 from mep_cli.kernels.signature import KernelName
 from mep_cli.rules import marks
-from mep_cli.rules.dtypes import FLOATS, target_dtype
+from mep_cli.rules.dtypes import dtype_named, target_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.rows import Norm
 from mep_cli.rules.spelling import Spelling
@@ -196,7 +196,7 @@ def _by_input_form(setup: Setup, shape: Shape) -> list[Result]:
             yield _ours(
                 setup,
                 f"{norm.upper()} {dtype}",
-                scores.astype(FLOATS[dtype]),
+                scores.astype(dtype_named(dtype)),
                 mask,
                 norm,
                 against=(base,),

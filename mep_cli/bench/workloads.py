@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mep_cli.formats.blocks import aligned_empty
-from mep_cli.rules.dtypes import FLOATS
+from mep_cli.rules.dtypes import FLOAT32, dtype_named
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_classes
 
@@ -29,7 +29,7 @@ class Shape:
         if positives >= classes:
             raise MepError("a row needs a negative. Make --positives less than --classes.")
         return cls(
-            rows or max(1, ENTRIES // classes), classes, positives, FLOATS[dtype or "float32"]
+            rows or max(1, ENTRIES // classes), classes, positives, dtype_named(dtype or "float32")
         )
 
     def __str__(self) -> str:
@@ -42,7 +42,7 @@ def normal(rows: int, classes: int, seed: int = 0) -> np.ndarray:
 
 def unit_vectors(count: int, width: int, seed: int) -> np.ndarray:
     """They are made in place and aligned, so that neither this nor JAX holds them twice."""
-    vectors = aligned_empty(count * width, FLOATS["float32"]).reshape(count, width)
+    vectors = aligned_empty(count * width, FLOAT32).reshape(count, width)
     np.random.default_rng(seed).standard_normal(dtype=np.float32, out=vectors)
     vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None]
     return vectors

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 
-from mep_cli.rules.dtypes import working_dtype
+from mep_cli.rules.dtypes import finfo, working_dtype
 from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.rows import Norm
 
@@ -33,7 +32,7 @@ class Claim:
 
     def tolerance(self, size: np.ndarray, power: np.ndarray | int = 0) -> np.ndarray:
         """`ULPS` spacings of the dtype at `size`, and the slack. All are scaled by 2**power."""
-        ulp = np.ldexp(1.0, np.frexp(size)[1] - 1 - ml_dtypes.finfo(self.dtype).nmant)
+        ulp = np.ldexp(1.0, np.frexp(size)[1] - 1 - finfo(self.dtype).nmant)
         return ULPS * np.maximum(ulp, np.ldexp(self.least_step, power)) + np.ldexp(
             self.slack, power
         )
@@ -46,4 +45,4 @@ class Claim:
     def least_step(self) -> float:
         """The spacing of the dtype at zero, where subnormals of the precision count as zero."""
         flushed = np.finfo(self.precision).smallest_normal
-        return max(float(ml_dtypes.finfo(self.dtype).smallest_subnormal), float(flushed))
+        return max(float(finfo(self.dtype).smallest_subnormal), float(flushed))

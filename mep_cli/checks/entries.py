@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from mep_cli.checks.claim import ULPS, Claim
 from mep_cli.checks.extremes import Extremes, Marked, by_row, exact
-from mep_cli.rules.dtypes import cast, working_dtype
+from mep_cli.rules.dtypes import cast, finfo, working_dtype
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def _near_the_ceiling(
     # A bound on the row's size, and so on the tolerance, before the scores' extremes are known.
     size = by_row(np.fmax, np.where(np.isfinite(sizes), sizes, 0), rows, len(scores), 0)
     size = np.maximum(size, np.maximum(np.abs(seen.lowest), np.abs(seen.highest)))
-    epsilon = float(ml_dtypes.finfo(claim.dtype).eps)
+    epsilon = float(finfo(claim.dtype).eps)
     slack = 2 * ULPS * (epsilon * size + epsilon * claim.margin + claim.least_step)
     slack += 2 * claim.slack
     threshold = np.where(np.isfinite(seen.lowest), seen.lowest - claim.margin - slack, np.inf)

@@ -9,12 +9,11 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from mep_cli.checks.claim import Claim
 from mep_cli.checks.extremes import Extremes, Marked, exact
-from mep_cli.rules.dtypes import cast
+from mep_cli.rules.dtypes import cast, finfo
 from mep_cli.rules.margins import enforced_margin
 
 _Rounding = Callable[[Fraction], Fraction]
@@ -63,7 +62,7 @@ def _roundings(extremes: list[float], claim: Claim) -> tuple[_Rounding, _Roundin
 
 
 def _has_no_finite_answer(positives: np.ndarray, negatives: np.ndarray, claim: Claim) -> bool:
-    largest = Fraction(float(ml_dtypes.finfo(claim.dtype).max))
+    largest = Fraction(float(finfo(claim.dtype).max))
     margin = Fraction(float(enforced_margin(claim.margin, claim.precision)))
     if margin > 2 * largest:
         return True
@@ -97,7 +96,7 @@ def overflowing(
     matrix: np.ndarray, marked: Marked, seen: Extremes, suspects: np.ndarray, claim: Claim
 ) -> np.ndarray:
     """Which of the rows that `suspects` flags have no finite answer."""
-    largest, n = float(ml_dtypes.finfo(claim.dtype).max), marked.shape[1]
+    largest, n = float(finfo(claim.dtype).max), marked.shape[1]
     reach = np.maximum(np.abs(seen.lowest), np.abs(seen.highest)) / 2 + claim.margin / 2
     found = np.zeros(len(matrix), bool)
     for row in np.flatnonzero(suspects & (reach >= largest / 4)):

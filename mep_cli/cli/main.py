@@ -14,7 +14,7 @@ import typer
 from mep_cli import __version__
 from mep_cli.cli import bench, project, stats, verify
 from mep_cli.cli.printing import TROUBLE, complain
-from mep_cli.jobs.solving.environment import share_the_gpu
+from mep_cli.jobs.solving.environment import share_the_gpu, start_quickly
 from mep_cli.rules.errors import MepError
 from mep_cli.storage import cleanup
 
@@ -91,6 +91,7 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
+    start_quickly()
     share_the_gpu()
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)

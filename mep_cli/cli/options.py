@@ -59,7 +59,7 @@ def refuse_unless(allowed: bool, why: str, **given: object) -> None:
 
 
 def check_margin(margin: float | None, dtype: str | None = None) -> None:
-    from mep_cli.rules.dtypes import FLOATS, working_dtype
+    from mep_cli.rules.dtypes import dtype_named, working_dtype
     from mep_cli.rules.margins import enforced_margin
 
-    enforced_margin(0 if margin is None else margin, working_dtype(FLOATS[dtype or "float64"]))
+    enforced_margin(0 if margin is None else margin, working_dtype(dtype_named(dtype or "float64")))

@@ -27,7 +27,7 @@ from mep_cli.jobs.solving.layout import layout_for
 from mep_cli.jobs.solving.lines import blocks_to_write
 from mep_cli.jobs.solving.operation import Operation
 from mep_cli.jobs.solving.results import TRUNCATED, Projector
-from mep_cli.rules.dtypes import FLOAT64, FLOATS, is_float, target_dtype
+from mep_cli.rules.dtypes import FLOAT64, FLOAT_NAMES, dtype_named, is_float, target_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.movement import Move, Movement
 from mep_cli.rules.rows import Norm, check_choice, check_count, check_norm
@@ -157,7 +157,7 @@ def _dtype_name(dtype: DTypeLike) -> str:
         name = np.dtype(dtype).name
     except TypeError:
         name = str(dtype)
-    check_choice("dtype", name, tuple(FLOATS))
+    check_choice("dtype", name, FLOAT_NAMES)
     return name
 
 
@@ -167,7 +167,9 @@ def _in_stored_dtype(operation: Operation, stored: MemoryTable, scores: str) -> 
         return operation
     keys = stored.select(scores, "scores", ()).keys
     dtypes = {stored.select(key, "scores", ()).dtype for key in keys}
-    dtype = FLOATS[operation.dtype] if operation.dtype else target_dtype(np.result_type(*dtypes))
+    dtype = (
+        dtype_named(operation.dtype) if operation.dtype else target_dtype(np.result_type(*dtypes))
+    )
     for narrow in sorted(dtypes, key=lambda stored: (is_float(stored), stored.itemsize)):
         if not np.can_cast(dtype, narrow):
             other_fix = f', or pass dtype="{narrow}"' if is_float(narrow) else ""

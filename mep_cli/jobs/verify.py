@@ -19,7 +19,7 @@ from mep_cli.jobs.stages import Progress, overlapped
 from mep_cli.jobs.verifying.check import Check
 from mep_cli.jobs.verifying.judging import judge_matrix
 from mep_cli.jobs.verifying.opening import LED_BY_THE_SCORES, open_for_check
-from mep_cli.rules.dtypes import FLOATS, is_float, working_dtype
+from mep_cli.rules.dtypes import dtype_named, is_float, working_dtype
 from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.notes import Note
 from mep_cli.storage import listing, paths
@@ -96,7 +96,7 @@ def _verify_file(asked: Check, sources: Sources, shard: str | None, progress: Pr
         # These results are read beside their scores, which then come first.
         led = next((arrays.sides[n] for n in LED_BY_THE_SCORES if n in arrays.sides), None)
         stored = led.dtype if led and is_float(led.dtype) else arrays.dtype
-        dtype = FLOATS[check.dtype] if check.dtype else stored
+        dtype = dtype_named(check.dtype) if check.dtype else stored
         movement.check_room(enforced_margin(check.margin or 0, working_dtype(dtype)), dtype)
         claim = Claim(check.margin or 0.0, check.norm or "l2", dtype, check.keep_invalid, movement)
         # Labels are placed among scores, and never among targets.

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mep_cli.kernels.signature import AnyArray
+from mep_cli.rules.dtypes import dtype_named
 
 
 def _torch_of(array: AnyArray) -> Any:
@@ -27,7 +28,7 @@ def library_of(array: AnyArray) -> ModuleType:
 
 @cache
 def _numpy_dtype(dtype: object) -> np.dtype:
-    return np.dtype(str(dtype).removeprefix("torch."))
+    return dtype_named(str(dtype).removeprefix("torch."))
 
 
 def dtype_of(array: AnyArray) -> np.dtype:

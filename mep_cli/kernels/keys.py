@@ -10,7 +10,7 @@ import numpy as np
 
 from mep_cli.kernels.arrays import astype, bitcast, dtype_of, library_of, where
 from mep_cli.kernels.signature import AnyArray
-from mep_cli.rules.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from mep_cli.rules.dtypes import FLOAT16, FLOAT32, FLOAT64, is_bfloat16
 
 _REBIAS = (127 - 15) << 23  # From float16's exponent to float32's.
 _HALF_STEP = 2.0**-24  # float16's subnormals are its multiples.
@@ -38,7 +38,7 @@ def to_key(values: AnyArray) -> AnyArray:
     dtype = dtype_of(values)
     bits = bitcast(values, int_dtype(dtype))
     size = bits & np.iinfo(int_dtype(dtype)).max
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         size = astype(size, np.int32) << 16
     elif dtype == FLOAT16:
         size = astype(size, np.int32)
@@ -64,7 +64,7 @@ def widen(values: AnyArray) -> AnyArray:
 def to_stored_bits(key: AnyArray, dtype: np.dtype) -> AnyArray:
     """The bits in `dtype` of a value that it holds exactly, or of an infinity."""
     bits = bitcast(to_float(key), dtype_of(key))
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return astype(bits >> 16, np.int16)
     if dtype == FLOAT16:
         return bitcast(astype(to_float(key), dtype), np.int16)
@@ -89,9 +89,9 @@ def round_up(key: AnyArray, dtype: np.dtype) -> AnyArray:
     """The key of the least value of `dtype` that is no less."""
     if dtype.itemsize > 2:
         return key
-    low = 0xFFFF if dtype == BFLOAT16 else 0x1FFF
+    low = 0xFFFF if is_bfloat16(dtype) else 0x1FFF
     rounded = (key + low) & ~low
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         return rounded
     small = to_key(library_of(key).ceil(to_float(key) * 2.0**24) * _HALF_STEP)
     rounded = where(abs(key) < key_of(2.0**-14, key), small, rounded)

@@ -1,19 +1,44 @@
-"""The dtypes in which scores are stored and solved."""
+"""The dtypes in which scores are stored and solved.
 
-import ml_dtypes
+bfloat16 comes from ml_dtypes, which is loaded only where that is used: its import can take many
+times as long as the rest of a small command.
+"""
+
+from typing import Any
+
 import numpy as np
 
 from mep_cli.rules.errors import MepError
 
 FLOAT16 = np.dtype(np.float16)
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
-FLOATS = {dtype.name: dtype for dtype in (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)}
+FLOAT_NAMES = ("float16", "bfloat16", "float32", "float64")
+
+
+def dtype_named(name: str) -> np.dtype:
+    if name != "bfloat16":
+        return np.dtype(name)
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: np.dtype) -> bool:
+    return dtype.type.__name__ == "bfloat16"
 
 
 def is_float(dtype: np.dtype) -> bool:
-    return dtype in FLOATS.values()
+    return dtype in (FLOAT32, FLOAT64, FLOAT16) or is_bfloat16(dtype)
+
+
+def finfo(dtype: np.dtype) -> Any:
+    """As `np.finfo`, for bfloat16 too."""
+    if not is_bfloat16(dtype):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
 
 
 def target_dtype(dtype: np.dtype, name: str = "scores") -> np.dtype:
@@ -24,7 +49,7 @@ def target_dtype(dtype: np.dtype, name: str = "scores") -> np.dtype:
         return FLOAT32 if dtype.itemsize <= 2 else FLOAT64
     hint = " Booleans make a mask: are the arguments swapped?" if dtype.kind == "b" else ""
     raise MepError(
-        f"{name}: {dtype} cannot hold scores; use {', '.join(FLOATS)} or integers.{hint}"
+        f"{name}: {dtype} cannot hold scores; use {', '.join(FLOAT_NAMES)} or integers.{hint}"
     )
 
 

@@ -4,10 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
-from mep_cli.rules.dtypes import FLOAT64, cast, working_dtype
+from mep_cli.rules.dtypes import FLOAT64, cast, finfo, working_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.rows import check_choice
 
@@ -21,7 +20,7 @@ def _least_from(value: float, dtype: np.dtype) -> float:
     smallest = float(np.finfo(working_dtype(dtype)).smallest_normal)
     if abs(value) < smallest:
         value = smallest if value > 0 else 0.0
-    near = cast(np.array(max(value, float(ml_dtypes.finfo(dtype).min))), dtype)
+    near = cast(np.array(max(value, float(finfo(dtype).min))), dtype)
     with np.errstate(over="ignore"):
         rounded = float(near if float(near) >= value else np.nextafter(near, dtype.type(np.inf)))
     return rounded + 0.0  # Not -0.
@@ -67,7 +66,7 @@ class Movement:
         if not self.has_bounds or not margins.size:
             return
         (low, high), margin = self.bounds_in(dtype), float(margins.astype(FLOAT64).max())
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(finfo(dtype).max)
         try:
             has_room = math.fsum([min(high, largest), -max(low, -largest), -margin]) >= 0
         except (OverflowError, ValueError):  # They are further apart than any margin.

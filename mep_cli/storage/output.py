@@ -140,12 +140,10 @@ class FileOutput(Output):
     def write(self, data: bytes | memoryview) -> int:
         size = super().write(data)
         if self.written - self._written_back >= _WRITE_BACK_BYTES:
-            # This starts the disk now, so that the final sync has little left to wait for.
+            # This starts the disk now, so that the final sync has little left to wait for. It also
+            # frees the pages that the disk is done with, which are quicker to reuse than new ones.
             with suppress(OSError, AttributeError):
-                length = self.written - self._written_back
-                os.posix_fadvise(
-                    self.descriptor, self._written_back, length, os.POSIX_FADV_DONTNEED
-                )
+                os.posix_fadvise(self.descriptor, 0, self.written, os.POSIX_FADV_DONTNEED)
             self._written_back = self.written
         return size
 

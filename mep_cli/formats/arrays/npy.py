@@ -10,7 +10,7 @@ from mep_cli.formats.arrays.raw_reader import RawArray, checked_shape, cut_short
 from mep_cli.formats.arrays.raw_writer import WIDEST_AXIS, RawWriter
 from mep_cli.formats.contents import Content
 from mep_cli.formats.interface import Array, File
-from mep_cli.rules.dtypes import BFLOAT16
+from mep_cli.rules.dtypes import dtype_named, is_bfloat16
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_header_size
 from mep_cli.rules.notes import Note
@@ -51,7 +51,7 @@ def read_array(reader: ByteReader, file: File, keys: tuple[str, ...] = ()) -> Ra
             "again as numbers (np.stack or .astype), or as Parquet lists if its rows are ragged."
         )
     if dtype == np.dtype("V2"):
-        dtype = BFLOAT16
+        dtype = dtype_named("bfloat16")
         file.notes.append(Note(f"{name}: dtype V2 was read as bfloat16."))
     elif dtype.kind not in "biufSU" or not dtype.itemsize:
         raise MepError(f"{name}: holds {dtype}, not plain numbers. Save it again as floats.")
@@ -111,7 +111,7 @@ class NpyFile(File):
 
 
 def npy_header(dtype: np.dtype, shape: tuple[int, ...]) -> bytes:
-    descr = "<V2" if dtype == BFLOAT16 else dtype.str
+    descr = "<V2" if is_bfloat16(dtype) else dtype.str
 
     def text(shape: tuple[int, ...]) -> str:
         return f"{{'descr': '{descr}', 'fortran_order': False, 'shape': {shape}, }}"

@@ -11,17 +11,21 @@ from mep_cli.formats.arrays.containers import Container, output_members
 from mep_cli.formats.arrays.raw_reader import RawArray, checked_shape, cut_short
 from mep_cli.formats.arrays.raw_writer import WIDEST_AXIS, RawWriter
 from mep_cli.formats.interface import Array, Layout, OpenOptions, Sink
-from mep_cli.rules.dtypes import BFLOAT16
+from mep_cli.rules.dtypes import dtype_named
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_header_size
 from mep_cli.storage.reader import ByteReader
 
-_DTYPES = {"BOOL": np.dtype(bool), "BF16": BFLOAT16} | {
-    f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
-    for kind, sizes in (("f", (2, 4, 8)), ("i", (1, 2, 4, 8)), ("u", (1, 2, 4, 8)))
-    for size in sizes
+_DTYPE_NAMES = {"BOOL": "bool", "BF16": "bfloat16"} | {
+    f"{kind[0].upper()}{bits}": f"{kind}{bits}"
+    for kind in ("float", "int", "uint")
+    for bits in (8, 16, 32, 64)
+    if (kind, bits) != ("float", 8)
 }
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_CODES = {name: code for code, name in _DTYPE_NAMES.items()}
+_VALUE_BYTES = {
+    code: 2 if code == "BF16" else np.dtype(name).itemsize for code, name in _DTYPE_NAMES.items()
+}
 _COPY_BYTES = 2**20
 _WIDEST_VALUE = 8  # In bytes.
 
@@ -72,10 +76,10 @@ class SafetensorsFile(Container):
         for tensor in sorted(self.members.values(), key=lambda tensor: tensor["data_offsets"]):
             first, last = tensor["data_offsets"]
             entries = math.prod(checked_shape(tensor["shape"], self.name))
-            dtype = _DTYPES.get(tensor["dtype"])
+            size = _VALUE_BYTES.get(tensor["dtype"])
             if type(first) is not int or type(last) is not int or not end == first <= last:
                 raise ValueError("a gap or an overlap")
-            if dtype is not None and last - first != entries * dtype.itemsize:
+            if size and last - first != entries * size:
                 raise ValueError("the shape does not match the size")
             end = last
         return end
@@ -90,9 +94,10 @@ class SafetensorsFile(Container):
 
     def open_member(self, key: str) -> Array:
         tensor, name = self.members[key], f"{self.name}:{key}"
-        if tensor["dtype"] not in _DTYPES:
+        if tensor["dtype"] not in _DTYPE_NAMES:
             raise MepError(f"{name}: mep cannot read {tensor['dtype']}. Save it as BF16 or F32.")
-        dtype, offset = _DTYPES[tensor["dtype"]], self.start + tensor["data_offsets"][0]
+        dtype = dtype_named(_DTYPE_NAMES[tensor["dtype"]])
+        offset = self.start + tensor["data_offsets"][0]
         return RawArray(
             file=self,
             name=name,
@@ -110,7 +115,7 @@ class SafetensorsWriter(RawWriter):
         self._keys, carried = output_members(layout, "safetensors")
         if "__metadata__" in self._keys:
             raise MepError(f"{sink.name}: safetensors reserves that name. Pick another.")
-        if any(result.dtype not in _CODES for result in layout.results):
+        if any(result.dtype.name not in _CODES for result in layout.results):
             raise MepError(f"{sink.name}: safetensors cannot hold strings. Write .npz or Parquet.")
         self._file = layout.file if isinstance(layout.file, SafetensorsFile) else None
         self._carried = {key: self._file.members[key] for key in carried} if self._file else {}
@@ -140,7 +145,7 @@ class SafetensorsWriter(RawWriter):
             return {**self._carried[key], "data_offsets": [start, start + last - first]}
         dtype, shape = self._results[key].dtype, self._results[key].shape
         offsets = [start, start + math.prod(shape) * dtype.itemsize]
-        return {"dtype": _CODES[dtype], "shape": list(shape), "data_offsets": offsets}
+        return {"dtype": _CODES[dtype.name], "shape": list(shape), "data_offsets": offsets}
 
     def header(self) -> bytes:
         older = self._file.metadata if self._file else {}

@@ -16,7 +16,7 @@ from mep_cli.formats.blocks import Block
 from mep_cli.formats.interface import Layout
 from mep_cli.formats.tables.columns import Columns
 from mep_cli.formats.tables.output_columns import OutputColumns, Part
-from mep_cli.rules.dtypes import BFLOAT16
+from mep_cli.rules.dtypes import is_bfloat16
 from mep_cli.rules.notes import Note
 
 
@@ -36,7 +36,7 @@ class OutputBatches:
         if not isinstance(table, ArrowTable):
             self.columns.refuse_fields()
         self.notes = list(self.columns.notes)
-        if layout.main.dtype == BFLOAT16:
+        if is_bfloat16(layout.main.dtype):
             self.notes.append(
                 Note(
                     "Arrow has no bfloat16, so the values are stored as float32, exactly. "

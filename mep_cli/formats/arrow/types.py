@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import types
 
-from mep_cli.rules.dtypes import BFLOAT16, FLOAT32, FLOAT64
+from mep_cli.rules.dtypes import FLOAT32, FLOAT64, is_bfloat16
 from mep_cli.rules.marks import Shape
 
 
@@ -55,7 +55,7 @@ def stored_leaf(dtype: np.dtype) -> pa.DataType:
     """The type that holds values of `dtype`. Arrow has no bfloat16, but float32 holds it all."""
     if dtype.kind in "OU":
         return pa.string()
-    return pa.from_numpy_dtype(FLOAT32 if dtype == BFLOAT16 else dtype)
+    return pa.from_numpy_dtype(FLOAT32 if is_bfloat16(dtype) else dtype)
 
 
 def nested_type(inner: Shape, leaf: pa.DataType) -> pa.DataType:

@@ -8,7 +8,7 @@ from pyarrow import types
 
 from mep_cli.formats.arrow.types import is_list, numpy_dtype, without_views
 from mep_cli.formats.blocks import Axis, Block, filler, offsets_of
-from mep_cli.rules.dtypes import BFLOAT16, FLOAT32
+from mep_cli.rules.dtypes import FLOAT32, is_bfloat16
 
 
 def leaf_values(array: pa.Array) -> tuple[np.ndarray, np.ndarray | None]:
@@ -113,7 +113,7 @@ def _leaves(block: Block, kind: pa.DataType) -> pa.Array:
         words = [word if isinstance(word, str | bytes) else str(word) for word in values.tolist()]
         return pa.array(words, mask=block.missing).cast(kind)
     array = from_numpy(
-        values.astype(FLOAT32) if values.dtype == BFLOAT16 else values, block.missing
+        values.astype(FLOAT32) if is_bfloat16(values.dtype) else values, block.missing
     )
     return array if array.type == kind else array.cast(kind)
 

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-import ml_dtypes
 import numpy as np
 
 from mep_cli.jobs.inputs.values import as_words
-from mep_cli.rules.dtypes import cast
+from mep_cli.rules.dtypes import cast, finfo
 from mep_cli.rules.errors import MepError
 
 
@@ -108,7 +107,7 @@ def place_labels(
 
         own = cast(label_scores[rows, column], scores.dtype)
         if not score_matters:
-            displaced = np.maximum(scores[rows, places], ml_dtypes.finfo(scores.dtype).min)
+            displaced = np.maximum(scores[rows, places], finfo(scores.dtype).min)
             own = np.where(np.isnan(own), displaced, own)
         scores[rows, places], mask[rows, places] = own, True
         ids[rows, places] = _as_dtype_of_ids(labels[rows, column], ids.dtype, name)

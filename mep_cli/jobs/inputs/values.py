@@ -2,12 +2,11 @@
 
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
 from mep_cli.formats.blocks import Axis, Block
 from mep_cli.rules import marks
-from mep_cli.rules.dtypes import FLOAT64, cast, is_float, working_dtype
+from mep_cli.rules.dtypes import FLOAT64, cast, finfo, is_float, working_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.margins import bad_margin, is_valid_margin
 from mep_cli.rules.marks import Terms
@@ -78,7 +77,7 @@ def as_ids(block: Block, terms: Terms, first_row: int) -> Block:
         raise MepError(f"{terms.name}: booleans are not ids. Give a mask to {terms.mask}.")
     if not is_float(values.dtype):
         return block
-    exact_below = 2.0 ** (ml_dtypes.finfo(values.dtype).nmant + 1)
+    exact_below = 2.0 ** (finfo(values.dtype).nmant + 1)
     values = values.astype(FLOAT64)
     missing = np.isnan(values)
     wrong = ~missing & ((values != np.floor(values)) | (np.abs(values) > exact_below))

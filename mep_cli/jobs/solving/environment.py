@@ -1,5 +1,6 @@
 """Settings for a process of ours."""
 
+import gc
 import os
 from contextlib import suppress
 
@@ -10,6 +11,14 @@ def share_the_gpu() -> None:
     It must be called before JAX starts.
     """
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def start_quickly() -> None:
+    """It must be called before NumPy is imported."""
+    # OpenBLAS's threads would spin for a tenth of a second, on cores that we need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+    # Imports make many objects and no garbage, and the collector would go through them all.
+    gc.set_threshold(100_000)
 
 
 def keep_freed_memory() -> None:

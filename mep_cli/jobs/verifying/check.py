@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mep_cli.formats.interface import Array
-from mep_cli.rules.dtypes import FLOATS
+from mep_cli.rules.dtypes import FLOAT_NAMES
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.movement import Move, Movement
 from mep_cli.rules.rows import Norm, check_choice, check_norm
@@ -37,7 +37,7 @@ def _stated(metadata: Mapping[str, str], array: Array) -> dict[str, Any]:
         stated["bounds"] = tuple(map(float, metadata["mep.bounds"].split()))
     stated["levels"] = metadata.get("mep.content") == "levels" and array.shape[-1:] == (2,)
     check_norm(stated["norm"] or "l2")
-    check_choice("dtype", stated["dtype"] or "float32", tuple(FLOATS))
+    check_choice("dtype", stated["dtype"] or "float32", FLOAT_NAMES)
     return stated
 
 

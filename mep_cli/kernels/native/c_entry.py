@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mep_cli.kernels.native import loader
-from mep_cli.rules.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 
 # A matrix in C order: its address, its rows and its width.
 Matrix = tuple[int, int, int]
 
 # These mirror cpp/mep.h.
-_DTYPES = {FLOAT16: 0, BFLOAT16: 1, FLOAT32: 2, FLOAT64: 3}
+_DTYPES = {"float16": 0, "bfloat16": 1, "float32": 2, "float64": 3}
 _NORMS = {"l1": 0, "l2": 1}
 _OPERAND = struct.Struct("Pqq")
 _CALL = struct.Struct(f"ii{_OPERAND.format * 5}PPPP")
@@ -42,7 +41,8 @@ class Call(NamedTuple):
     def packed(self) -> bytes:
         inputs = self.scores + self.mask + self.labels + self.where + self.margin
         outputs = self.status, self.targets, self.levels, self.losses
-        return _CALL.pack(_DTYPES[self.dtype], _NORMS[self.norm], *inputs, *outputs)
+        dtype = _DTYPES[self.dtype.type.__name__]  # `name` takes microseconds.
+        return _CALL.pack(dtype, _NORMS[self.norm], *inputs, *outputs)
 
 
 class OnCpu(NamedTuple):
