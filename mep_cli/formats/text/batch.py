@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pyarrow as pa
 
-from mep_cli.formats.arrow.values import from_block, from_numpy
+from mep_cli.formats.arrow.values import from_block
 from mep_cli.formats.blocks import Block
 from mep_cli.formats.contents import Content
 from mep_cli.formats.interface import ReadPlan
@@ -16,6 +16,7 @@ from mep_cli.formats.text import json_text, words
 from mep_cli.formats.text.cell_kinds import cell_kind
 from mep_cli.formats.text.cells import parse_lists, parse_numbers, strings
 from mep_cli.formats.text.printing import list_cells
+from mep_cli.formats.text.spans import Cells
 from mep_cli.formats.text.table import TextTable
 from mep_cli.rules.errors import MepError
 
@@ -26,11 +27,11 @@ _SCIENTIFIC = re.compile(r"\s*[-+]?[0-9]\.[0-9]+e[-+][0-9]+\s*")
 @dataclass(frozen=True)
 class TextBatch:
     table: TextTable
-    cells: pa.Array  # Item by item.
+    cells: Cells  # Item by item.
     width: int
     line_numbers: Sequence[int]
     changed: Mapping[int, pa.Array] = field(default_factory=dict)  # Columns with new fields.
-    written: pa.Array | None = None  # The cells with their quotes, if any has some.
+    written: Cells | None = None  # The cells with their quotes, if any has some.
 
     def chunked(self, plan: ReadPlan) -> Iterator["TextBatch"]:
         count, width = len(self.line_numbers), self.width
@@ -47,10 +48,8 @@ class TextBatch:
         return (self if self.written is None else replace(self, cells=self.written)).text(column)
 
     def _stored(self, columns: Sequence[int]) -> pa.Array:
-        if list(columns) == list(range(self.width)):
-            return self.cells
-        starts = np.arange(len(self.line_numbers))[:, None] * self.width
-        return self.cells.take(from_numpy((starts + np.array(columns)).reshape(-1)))
+        places = self.cells.places.reshape(-1, self.width).take(columns, axis=1)
+        return Cells(self.cells.pool, places.reshape(-1)).gathered()
 
     def _picked(self, column: Column) -> list[str]:
         if isinstance(column, int):

@@ -34,6 +34,10 @@ def flags(array: pa.Array) -> np.ndarray:
     return leaf_values(array)[0]
 
 
+def are_filled(cells: pa.Array) -> np.ndarray:
+    return leaf_values(pc.binary_length(cells))[0] > 0
+
+
 def _first_failure(cells: pa.Array) -> int:
     lo, hi = 0, len(cells)
     while hi - lo > 1:
@@ -156,16 +160,17 @@ def parse_lists(cells: pa.Array, depth: int, content: Content, complain: Complai
 
 
 def _split_elements(bodies: pa.Array, complain: Complaint) -> tuple[pa.Array, np.ndarray]:
-    filled = leaf_values(pc.binary_length(bodies))[0] > 0
+    filled = are_filled(bodies)
     commas = from_numpy(flags(pc.match_substring(bodies, ",")))
     lists = pc.split_pattern(bodies, ",")
     if (filled & ~flags(commas)).any():
         lists = pc.if_else(commas, lists, pc.utf8_split_whitespace(bodies))
-    lists = lists.filter(from_numpy(filled))
+    if not filled.all():
+        lists = lists.filter(from_numpy(filled))
     lengths = np.zeros(len(bodies), np.int64)
     lengths[filled] = leaf_values(lists.value_lengths())[0]
     elements = pc.ascii_trim_whitespace(lists.flatten())
-    if (gaps := leaf_values(pc.binary_length(elements))[0] == 0).any():
+    if (gaps := ~are_filled(elements)).any():
         at = np.searchsorted(np.cumsum(lengths), gaps.argmax(), side="right")
         raise complain(int(at), "the list has a comma with no value beside it")
     return elements, lengths

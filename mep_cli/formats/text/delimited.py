@@ -7,15 +7,15 @@ from itertools import takewhile
 import numpy as np
 import pyarrow.compute as pc
 
-from mep_cli.formats.arrow.values import from_numpy, leaf_values
 from mep_cli.formats.contents import Content
 from mep_cli.formats.interface import Ambiguous, Array, OpenOptions, ReadPlan
 from mep_cli.formats.tables.table import Column, Kind
-from mep_cli.formats.text import dialect, header_advice
+from mep_cli.formats.text import bulk_delimited, dialect, header_advice
 from mep_cli.formats.text.batch import TextBatch
 from mep_cli.formats.text.cell_kinds import cell_kind
-from mep_cli.formats.text.cells import flags, strings
+from mep_cli.formats.text.cells import are_filled, flags, strings
 from mep_cli.formats.text.lines import SAMPLE_LINES, Lines, Run
+from mep_cli.formats.text.spans import Cells
 from mep_cli.formats.text.splitting import SPACES, OpenQuote, SplitLine, is_comment
 from mep_cli.formats.text.table import TextTable
 from mep_cli.rules.errors import MepError
@@ -136,7 +136,7 @@ class DelimitedFile(TextTable):
     def _check_blanks(self, batch: TextBatch) -> None:
         """A column that was empty in the sample was not read, so it must stay empty."""
         for column in self.blank_columns:
-            filled = leaf_values(pc.binary_length(batch.text(column)))[0] > 0
+            filled = are_filled(batch.text(column))
             if filled.any() and column not in self.contents:
                 raise batch.complaint(
                     int(filled.argmax()), column, "a value in a column that was empty"
@@ -148,7 +148,7 @@ class DelimitedFile(TextTable):
             return
         items = np.arange(len(batch.line_numbers))
         for column in reversed(range(len(self.names))):
-            cells = batch.cells.take(from_numpy(items * batch.width + column))
+            cells = batch.cells[items * batch.width + column].gathered()
             name = strings([self.names[column]])[0]
             items = items[flags(pc.equal(pc.utf8_trim(cells, " \t\ufeff"), name))]
             if not len(items):
@@ -159,22 +159,13 @@ class DelimitedFile(TextTable):
             "a point."
         )
 
-    def _split_plain(self, run: Run) -> TextBatch | None:
-        """The fast way, for lines with no quote, comment or blank and the right number of cells."""
-        lines, delimiter = strings(run.lines), self.delimiter
-        if any(flags(pc.match_substring(lines, sign)).any() for sign in '"#'):
+    def _split_in_bulk(self, run: Run) -> TextBatch | None:
+        width = self.dialect.width
+        cells = bulk_delimited.split(run.plain_bytes(), self.dialect.splitter, width)
+        if cells is None:
             return None
-        if delimiter == SPACES:
-            lines = pc.ascii_trim_whitespace(lines)
-            cells = pc.ascii_split_whitespace(lines)
-        else:
-            cells = pc.split_pattern(pc.ascii_rtrim(lines, "\r\n"), delimiter)
-        widths = leaf_values(cells.value_lengths())[0]
-        if (widths != self.dialect.width).any() or not all(map(str.strip, run.lines)):
-            return None
-        return TextBatch(
-            self, cells.flatten(), self.dialect.width, range(run.first, run.first + len(lines))
-        )
+        numbers = range(run.first, run.first + len(cells.values) // width)
+        return TextBatch(self, cells.values, width, numbers, written=cells.written)
 
     def _check_item(self, item: SplitLine, number: int) -> None:
         if item.has_stray_quote and self.delimiter != "\t":
@@ -201,8 +192,8 @@ class DelimitedFile(TextTable):
                 f"{self.dialect.width}. {fix}"
             )
 
-    def _split(self, run: Run) -> tuple[TextBatch, int]:
-        """The run's whole items, and how many lines they took."""
+    def _split(self, run: Run) -> tuple[TextBatch, list[str]]:
+        """The run's whole items, and the lines of a last one whose quote is still open."""
         cells, written, numbers, used = [], [], [], len(run.lines)
         try:
             for item in self.dialect.splitter.items(run.lines):
@@ -215,35 +206,36 @@ class DelimitedFile(TextTable):
                 written += item.written
         except OpenQuote as quote:
             used = quote.start
-        quoted = None if written == cells else strings(written)
-        return TextBatch(self, strings(cells), self.dialect.width, numbers, written=quoted), used
+        quoted = None if written == cells else Cells.of(strings(written))
+        batch = TextBatch(
+            self, Cells.of(strings(cells)), self.dialect.width, numbers, written=quoted
+        )
+        return batch, run.lines[used:]
 
     def batches(self, plan: ReadPlan) -> Iterator[TextBatch]:
-        held = Run(0, [])  # Lines of an item whose quote is still open.
-        held_size, last = 0, None
+        held: list[str] = []  # Lines of an item whose quote is still open.
+        held_from, held_size, last = 0, 0, None
         for run in self.lines.runs(self.dialect.skipped):
-            if held.lines:
-                held.lines.extend(run.lines)
-                held_size += sum(map(len, run.lines))
+            if held:
+                # The line after the open one may show that its quote is text.
+                is_decided = len(held) > 1
+                held += run.lines
+                held_size += len(run.text)
                 if held_size > MAX_LINE_BYTES:
                     break
-                # The line after the open one may show that its quote is text.
-                is_decided = len(held.lines) > len(run.lines) + 1
-                if is_decided and not any('"' in line for line in run.lines):
+                if is_decided and '"' not in run.text:
                     continue
-                run = held
-            batch, used = self._split_plain(run), len(run.lines)
-            if batch is None:
-                batch, used = self._split(run)
-            held = Run(run.first + used, run.lines[used:])
-            held_size = sum(map(len, held.lines))
+                run, held = Run(held_from, "".join(held)), []
+            if (batch := self._split_in_bulk(run)) is None:
+                batch, held = self._split(run)
+                held_from, held_size = run.first + len(run.lines) - len(held), sum(map(len, held))
             self._check_blanks(batch)
             self._check_no_header(batch)
             last = batch if batch.line_numbers else last
             yield from batch.chunked(plan)
-        if held.lines:
+        if held:
             raise MepError(
-                f"{self.name}: a quote on line {held.first} never closes. The file may be cut "
+                f"{self.name}: a quote on line {held_from} never closes. The file may be cut "
                 f"short. {_IF_NOT_QUOTING}"
             )
         if last:

@@ -2,11 +2,9 @@
 
 import re
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mep_cli.formats.arrow.values import from_numpy
 from mep_cli.formats.blocks import Axis, Block
 from mep_cli.formats.interface import Layout, Sink
 from mep_cli.formats.tables.output_columns import Filled, Slot
@@ -37,7 +35,7 @@ class _DelimitedWriter(TextWriter):
         self._started = False
         self._bare_width: int | None = None  # If set, each row is a line of plain numbers.
 
-    def encoded(self, text: bytes) -> bytes:
+    def encoded(self, text: memoryview) -> bytes | memoryview:
         if isinstance(self.table, DelimitedFile):
             return self.table.lines.as_it_was_encoded(text)
         return text
@@ -67,7 +65,7 @@ class _DelimitedWriter(TextWriter):
             or self.table.has_header
         )
         if named and not self._bare_width and (block or self.table):
-            self.sink.write(self.encoded(f"{self._header()}\n".encode()))
+            self.sink.write(self.encoded(memoryview(f"{self._header()}\n".encode())))
 
     def _header(self) -> str:
         old = self._dialect.header if self._dialect else None
@@ -85,7 +83,7 @@ class _DelimitedWriter(TextWriter):
             lines.append(self.delimiter.join(cell for cell in cells if cell is not None))
         return "\n".join(lines)
 
-    def _values(self, block: Block) -> pa.Array:
+    def values(self, block: Block) -> pa.Array:
         """A cell for each value. An empty cell would be lost among spaces, or alone on a line."""
         can_be_empty = self.delimiter != SPACES and (len(self.slots) > 1 or bool(block.axes))
         cells = value_cells(block, "" if can_be_empty else "nan", as_json=False)
@@ -93,10 +91,10 @@ class _DelimitedWriter(TextWriter):
             return self._quoted(cells)
         return pc.replace_substring(cells, ".", ",") if self._decimal_comma else cells
 
-    def _cells(self, filled: Filled, slot: Slot) -> pa.Array:
+    def cells(self, filled: Filled, slot: Slot) -> pa.Array:
         if slot.part:
             block = filled.block(slot.part)
-            return self._quoted(list_cells(block)) if block.axes else self._values(block)
+            return self._quoted(list_cells(block)) if block.axes else self.values(block)
         assert slot.origin is not None
         if self._dialect and isinstance(filled.batch, TextBatch):
             if self._kept:
@@ -105,18 +103,7 @@ class _DelimitedWriter(TextWriter):
         cells = self.cells_of(filled.batch.carried(slot.origin), slot.name, as_json=False)
         return self._quoted(strings([cell or "" for cell in cells]))
 
-    def _class_places(self) -> list[int]:
-        """If the targets go back to one column for each class, the index of each one's slot."""
-        origin = self.layout.main.origin
-        places = {
-            slot.part.position: index
-            for index, slot in enumerate(self.slots)
-            if slot.part and slot.part.result == 0 and slot.part.position is not None
-        }
-        is_wide = not origin.is_joined and 1 < len(origin.keys) == len(places)
-        return [places[position] for position in sorted(places)] if is_wide else []
-
-    def lines(self, filled: Filled) -> pa.Array:
+    def pieces(self, filled: Filled) -> pa.Array:
         block = filled.blocks[0]
         if not self._started:
             self._start(block)
@@ -126,20 +113,10 @@ class _DelimitedWriter(TextWriter):
                     f"{self.sink.name}: the rows differ in length, so they cannot be columns. "
                     "Write JSON Lines, or lists in cells with -o FILE:target."
                 )
-            return join_runs(self._values(block), block.axes[0], self.delimiter)
-
-        # All cells go in one pool, and one index puts them in order: a call for each column would
-        # be slow on a wide table.
-        count, classes = block.length, self._class_places()
-        pool = [self._values(block)] if classes else []
-        order = np.empty((count, len(self.slots)), np.int64)
-        start = count * len(classes)
-        order[:, classes] = np.arange(start).reshape(count, len(classes))
-        for index in sorted(set(range(len(self.slots))) - set(classes)):
-            pool.append(self._cells(filled, self.slots[index]))
-            order[:, index], start = np.arange(start, start + count), start + count
-        cells = pa.concat_arrays(pool).take(from_numpy(order.reshape(-1)))
-        return join_runs(cells, Axis(count, len(self.slots)), self.delimiter)
+            cells, axis = self.values(block), block.axes[0]
+        else:
+            cells, axis = self.all_cells(filled).gathered(), Axis(block.length, len(self.slots))
+        return glue(join_runs(cells, axis, self.delimiter), "\n")
 
     def finish(self) -> None:
         if not self._started:

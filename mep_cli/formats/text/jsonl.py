@@ -12,11 +12,12 @@ from mep_cli.formats.arrow.types import (
 )
 from mep_cli.formats.interface import Carry, OpenOptions, ReadPlan
 from mep_cli.formats.tables.table import Column, Field, Kind
-from mep_cli.formats.text import json_text
+from mep_cli.formats.text import bulk_json, json_text
 from mep_cli.formats.text.batch import TextBatch
 from mep_cli.formats.text.cell_kinds import cell_kind
 from mep_cli.formats.text.cells import strings
-from mep_cli.formats.text.lines import SAMPLE_LINES, Lines
+from mep_cli.formats.text.lines import SAMPLE_LINES, Lines, Run
+from mep_cli.formats.text.spans import Cells
 from mep_cli.formats.text.table import TextTable
 from mep_cli.rules.errors import MepError
 
@@ -135,11 +136,20 @@ class JsonLinesFile(TextTable):
                 f"always {kind}, as on the first lines. Write JSON Lines, or give it one type."
             ) from None
 
+    def _split(self, run: Run, carry: Carry) -> TextBatch:
+        filled = [pair for pair in enumerate(run.lines, run.first) if pair[1].strip()]
+        cells = [cell for number, line in filled for cell in self._cells(number, line, carry)]
+        return TextBatch(
+            self, Cells.of(strings(cells)), len(self.names) + 1, [number for number, _ in filled]
+        )
+
     def batches(self, plan: ReadPlan) -> Iterator[TextBatch]:
-        carry = plan.carry(self)
+        width = len(self.names) + 1
+        in_bulk = bulk_json.Splitter(self.names).split if self.has_header else bulk_json.bare_values
         for run in self.lines.runs(0):
-            filled = [pair for pair in enumerate(run.lines, run.first) if pair[1].strip()]
-            cells = [cell for number, line in filled for cell in self._cells(number, line, carry)]
-            yield from TextBatch(
-                self, strings(cells), len(self.names) + 1, [number for number, _ in filled]
-            ).chunked(plan)
+            if (cells := in_bulk(run.plain_bytes())) is None:
+                batch = self._split(run, plan.carry(self))
+            else:
+                numbers = range(run.first, run.first + len(cells) // width)
+                batch = TextBatch(self, cells, width, numbers)
+            yield from batch.chunked(plan)

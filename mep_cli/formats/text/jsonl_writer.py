@@ -2,17 +2,18 @@
 
 from typing import TypeGuard
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from mep_cli.formats.arrow.values import leaf_values
+from mep_cli.formats.arrow.values import from_numpy
+from mep_cli.formats.blocks import Block
 from mep_cli.formats.interface import Layout, Sink
 from mep_cli.formats.tables.output_columns import Filled, Slot
 from mep_cli.formats.tables.table import Batch
 from mep_cli.formats.text.batch import TextBatch
-from mep_cli.formats.text.cells import strings
+from mep_cli.formats.text.cells import are_filled, strings
 from mep_cli.formats.text.json_text import key_text
-from mep_cli.formats.text.printing import glue, list_cells, put
+from mep_cli.formats.text.printing import glue, list_cells, text, value_cells
 from mep_cli.formats.text.writer import TextWriter
 
 
@@ -23,8 +24,14 @@ class JsonLinesWriter(TextWriter):
         super().__init__(sink, layout)
         is_named = not layout.main.replaces or (self.table and self.table.has_header)
         self._bare = not is_named and len(layout.results) == 1 and all(s.part for s in self.slots)
+        # The last slot stands for the members that the first lines lack, which have their keys.
+        keys = [*(key_text(slot.name) for slot in self.slots), ""]
+        self._signs = strings([*(f", {key}" for key in keys), *keys, "{", "}\n"])
 
-    def _cells(self, filled: Filled, slot: Slot) -> pa.Array:
+    def values(self, block: Block) -> pa.Array:
+        return value_cells(block, "null", as_json=True)
+
+    def cells(self, filled: Filled, slot: Slot) -> pa.Array:
         """Empty where the member is absent."""
         if slot.part:
             cells = list_cells(filled.block(slot.part))
@@ -42,22 +49,29 @@ class JsonLinesWriter(TextWriter):
     def _is_from_json(batch: Batch) -> TypeGuard[TextBatch]:
         return isinstance(batch, TextBatch) and batch.table.is_json
 
-    def lines(self, filled: Filled) -> pa.Array:
-        if self._bare:
-            return list_cells(filled.blocks[0])
-        members = []
-        for slot in self.slots:
-            cells = self._cells(filled, slot)
-            members.append(_unless_empty(cells, glue(key_text(slot.name), cells)))
+    def _late_members(self, filled: Filled) -> pa.Array:
         if self._is_from_json(filled.batch):
-            late = filled.batch.text(len(filled.batch.table.names))
-            members.append(_unless_empty(late, late))
-        return glue("{", glue(*members, between=", "), "}")
+            return filled.batch.text(len(filled.batch.table.names))
+        return pa.repeat(text(""), filled.blocks[0].length)
+
+    def pieces(self, filled: Filled) -> pa.Array:
+        if self._bare:
+            return glue(list_cells(filled.blocks[0]), "\n")
+        cells, late = self.all_cells(filled), self._late_members(filled)
+        pool = pa.concat_arrays([cells.pool, late, self._signs])
+        count, width, first_sign = len(late), len(self.slots) + 1, len(cells.pool) + len(late)
+
+        # Between its braces, a line has a key and a cell for each member that is there.
+        order = np.empty((count, 2 * width + 2), np.int64)
+        keys, members = order[:, 1:-1:2], order[:, 2::2]
+        order[:, 0], order[:, -1] = len(pool) - 2, len(pool) - 1
+        members[:, :-1] = cells.places.reshape(count, width - 1)
+        members[:, -1] = np.arange(len(cells.pool), first_sign)
+        is_there = np.ones(order.shape, bool)
+        is_there[:, 1:-1:2] = is_there[:, 2::2] = are_filled(pool).take(members)
+        keys[...] = first_sign + np.arange(width)
+        keys[np.arange(count), is_there[:, 2::2].argmax(axis=1)] += width  # The first has no comma.
+        return pool.take(from_numpy(order[is_there]))
 
     def finish(self) -> None:
         """Every line is already out."""
-
-
-def _unless_empty(cells: pa.Array, members: pa.Array) -> pa.Array:
-    empty = leaf_values(pc.binary_length(cells))[0] == 0
-    return put(members, empty, pa.nulls(len(cells), members.type))

@@ -4,6 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import MAX_LINE_BYTES
@@ -23,7 +24,23 @@ class Run:
     """Consecutive lines, with their endings."""
 
     first: int  # Its number, from 1.
-    lines: list[str]
+    text: str
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return _LINE.findall(self.text)
+
+    def plain_bytes(self) -> bytes:
+        """In UTF-8, with one line feed as the ending of each line."""
+        data = self.text.encode()
+        if b"\r" in data:
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        return data if data.endswith(b"\n") else data + b"\n"
+
+
+def _count_endings(text: str) -> int:
+    returns = text.count("\r") - text.count("\r\n") if "\r" in text else 0
+    return text.count("\n") + returns
 
 
 # Windows-1252, with its five gaps filled so that any bytes can be written back as they came.
@@ -59,10 +76,12 @@ class Lines:
         self._count = 0
         self._sampled = 0
 
-    def as_it_was_encoded(self, text: bytes) -> bytes:
+    def as_it_was_encoded(self, text: memoryview) -> bytes | memoryview:
         if not self._is_windows:
             return text
-        return codecs.charmap_encode(text.decode(), "replace", codecs.charmap_build(_WINDOWS))[0]
+        return codecs.charmap_encode(str(text, "utf-8"), "replace", codecs.charmap_build(_WINDOWS))[
+            0
+        ]
 
     def _unreadable(self) -> MepError:
         return MepError(
@@ -91,10 +110,10 @@ class Lines:
             raise self._unreadable()
         return text
 
-    def _read(self) -> list[str]:
+    def _read(self) -> Run:
         """At least one line, unless the text has ended."""
-        lines: list[str] = []
-        while not lines and not self.ended:
+        whole = ""
+        while not whole and not self.ended:
             text = self._decode()
             # A carriage return at the very end may be half of a line ending.
             end = max(text.rfind("\n"), text.rfind("\r", 0, -1)) + 1
@@ -106,28 +125,28 @@ class Lines:
                     "Write one row a line, or use .npy."
                 )
             if end or self.ended:
-                lines = _LINE.findall("".join([*self._partial, text[:end] if end else text]))
+                whole = "".join([*self._partial, text[:end] if end else text])
                 self._partial, self._partial_size = [], len(text) - end
             self._partial.append(text[end:])
-        if FAILURE_LINE in "".join(line[-64:] for line in lines if "mep failed" in line):
+        run = Run(self._count + 1, whole)
+        if FAILURE_LINE in whole and any(FAILURE_LINE in line[-64:] for line in run.lines):
             raise MepError(
                 f"{self.reader.name}: is incomplete: the mep that wrote it failed. See its error."
             )
-        self._count += len(lines)
-        return lines
+        self._count += _count_endings(whole)
+        return run
 
     def extend_sample(self) -> bool:
         """Wait for more lines, unless the sample is large enough or there are none."""
         if len(self.sample) > SAMPLE_LINES or self._sampled > _SAMPLE_CHARACTERS:
             return False
-        lines = self._read()
+        lines = self._read().lines
         self.sample += lines
         self._sampled += sum(map(len, lines))
         return bool(lines)
 
     def runs(self, skip: int) -> Iterator[Run]:
-        lines, first = self.sample[skip:], skip + 1
-        self.sample = []
-        while lines or (lines := self._read()):
-            yield Run(first, lines)
-            first, lines = first + len(lines), []
+        run, self.sample = Run(skip + 1, "".join(self.sample[skip:])), []
+        while run.text or (run := self._read()).text:
+            yield run
+            run = self._read()

@@ -1,7 +1,9 @@
 """Values as cells of text."""
 
 import json
-from functools import partial
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,8 @@ from mep_cli.formats.arrow.values import from_numpy, leaf_values
 from mep_cli.formats.blocks import Axis, Block, offsets_of
 from mep_cli.formats.text.cells import strings
 from mep_cli.rules.dtypes import FLOAT64, cast, is_float
+
+_LEAST_VALUES_PER_THREAD = 2**14
 
 
 def text(value: str) -> pa.Scalar:
@@ -28,6 +32,22 @@ def put(cells: pa.Array, where: np.ndarray | None, value: str | pa.Array) -> pa.
     return pc.if_else(from_numpy(where), text(value) if isinstance(value, str) else value, cells)
 
 
+@cache
+def _printers(process: int) -> ThreadPoolExecutor:
+    """One pool for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(pa.cpu_count())
+
+
+def _digits(values: np.ndarray) -> pa.Array:
+    """Finding them is half of all the work on a text, so several threads share it."""
+    threads = min(pa.cpu_count(), len(values) // _LEAST_VALUES_PER_THREAD)
+    if threads < 2:
+        return from_numpy(values).cast(pa.large_string())
+    parts = map(from_numpy, np.array_split(values, threads))
+    printed = _printers(os.getpid()).map(lambda part: part.cast(pa.large_string()), parts)
+    return pa.concat_arrays(list(printed))
+
+
 def value_cells(block: Block, null: str, as_json: bool) -> pa.Array:
     """A float gets its float64 digits. The shorter ones of a float32 could break the margin."""
     if block.values.dtype.kind in "iu":
@@ -36,7 +56,7 @@ def value_cells(block: Block, null: str, as_json: bool) -> pa.Array:
         show = partial(json.dumps, default=plain, ensure_ascii=False) if as_json else plain
         return put(strings([show(word) for word in block.values.tolist()]), block.missing, null)
     values = cast(block.values, FLOAT64)
-    cells = from_numpy(values).cast(pa.large_string())
+    cells = _digits(values)
     with np.errstate(invalid="ignore"):
         whole = np.isfinite(values) & (values == np.floor(values))
     if whole.any():  # Without a point, a reader would take the column for integers.
@@ -53,6 +73,13 @@ def join_runs(cells: pa.Array, axis: Axis, between: str) -> pa.Array:
     """One text for each list of the axis."""
     offsets = from_numpy(offsets_of(axis.lengths))
     return pc.binary_join(pa.LargeListArray.from_arrays(offsets, cells), text(between))
+
+
+def end_to_end(cells: pa.Array) -> memoryview:
+    """The bytes of all, without a copy."""
+    _, offsets, data = cells.buffers()
+    first, last = np.frombuffer(offsets, np.int64)[[cells.offset, cells.offset + len(cells)]]
+    return memoryview(data or b"")[first:last]
 
 
 def list_cells(block: Block) -> pa.Array:

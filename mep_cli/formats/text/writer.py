@@ -3,17 +3,20 @@
 import json
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
 from mep_cli.formats.arrow.table import ArrowTable
 from mep_cli.formats.arrow.types import (
     storage_of,
 )
-from mep_cli.formats.blocks import Axis, Block
+from mep_cli.formats.blocks import Block
 from mep_cli.formats.interface import Carry, Layout, Sink, Writer
-from mep_cli.formats.tables.output_columns import Filled, OutputColumns
-from mep_cli.formats.text.printing import glue, join_runs, plain
+from mep_cli.formats.tables.output_columns import Filled, OutputColumns, Slot
+from mep_cli.formats.text.printing import end_to_end, plain
+from mep_cli.formats.text.spans import Cells
 from mep_cli.rules.dtypes import FLOAT64
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note
@@ -39,15 +42,49 @@ class TextWriter(Writer):
             )
 
     @abstractmethod
-    def lines(self, filled: Filled) -> pa.Array:
-        """One for each item, without its ending."""
+    def pieces(self, filled: Filled) -> pa.Array:
+        """Strings that, end to end, are the lines of the items."""
+
+    @abstractmethod
+    def values(self, block: Block) -> pa.Array:
+        """A cell for each value."""
+
+    @abstractmethod
+    def cells(self, filled: Filled, slot: Slot) -> pa.Array:
+        """A cell for each item."""
+
+    @cached_property
+    def _class_places(self) -> list[int]:
+        """If the targets go back to one column for each class, the index of each one's slot."""
+        origin = self.layout.main.origin
+        places = {
+            slot.part.position: index
+            for index, slot in enumerate(self.slots)
+            if slot.part and slot.part.result == 0 and slot.part.position is not None
+        }
+        is_wide = not origin.is_joined and 1 < len(origin.keys) == len(places)
+        return [places[position] for position in sorted(places)] if is_wide else []
+
+    def all_cells(self, filled: Filled) -> Cells:
+        """Those of every slot, item by item.
+
+        They go in one pool, and one index puts them in order: a call for each class would be slow
+        on a wide table.
+        """
+        count, classes = filled.blocks[0].length, self._class_places
+        pool = [self.values(filled.blocks[0])] if classes else []
+        order = np.empty((count, len(self.slots)), np.int64)
+        start = count * len(classes)
+        order[:, classes] = np.arange(start).reshape(count, len(classes))
+        for index in sorted(set(range(len(self.slots))) - set(classes)):
+            pool.append(self.cells(filled, self.slots[index]))
+            order[:, index], start = np.arange(start, start + count), start + count
+        return Cells(pa.concat_arrays(pool), order.reshape(-1))
 
     def write(self, blocks: Sequence[Block]) -> None:
-        lines = self.lines(self.columns.filled(blocks))
-        whole = glue(join_runs(lines, Axis(1, len(lines)), "\n"), "\n")[0]
-        self.sink.write(self.encoded(whole.as_buffer().to_pybytes()))
+        self.sink.write(self.encoded(end_to_end(self.pieces(self.columns.filled(blocks)))))
 
-    def encoded(self, text: bytes) -> bytes:
+    def encoded(self, text: memoryview) -> bytes | memoryview:
         """The bytes to write for UTF-8 `text`."""
         return text
 
