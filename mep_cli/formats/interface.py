@@ -29,6 +29,11 @@ METADATA_KEYS = {
 }
 
 
+def chunk_bytes(columns: int) -> int:
+    """Each column of a batch costs as much as thousands of values, so wide tables get more."""
+    return min(max(CHUNK_BYTES, 2**12 * columns), 12 * CHUNK_BYTES)
+
+
 class Ambiguous(MepError):
     """Several arrays or columns could be meant."""
 
@@ -51,12 +56,12 @@ class ReadPlan:
     def carry(self, file: "File") -> Carry:
         return self.carries.get(file, "nothing")
 
-    def items_per_block(self, item_bytes: float, item_rows: int = 1) -> int:
+    def items_per_block(self, item_bytes: float, item_rows: int = 1, columns: int = 1) -> int:
         if self.chunk_rows:
             return max(1, self.chunk_rows // max(1, item_rows))
         # A row's results take room too, however narrow it is.
         least_bytes = 8 if self.items_are_entries else 32 * item_rows
-        return max(1, int(CHUNK_BYTES // max(item_bytes, least_bytes, 1)))
+        return max(1, int(chunk_bytes(columns) // max(item_bytes, least_bytes, 1)))
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,16 @@ class ByteReader:
             self._peeked += part[:got]
         return self._peeked[:count]
 
+    def peek_some(self, limit: int = _READ_BYTES) -> bytes:
+        """Whatever has arrived, up to about `limit` bytes. It waits only if nothing has."""
+        if not self._peeked:
+            part = memoryview(bytearray(limit))
+            self._peeked = bytes(part[: self._fill(part, self.position)])
+        return self._peeked
+
+    def skip_peeked(self, count: int) -> None:
+        self.position, self._peeked = self.position + count, self._peeked[count:]
+
     def read_some_into(self, view: memoryview) -> int:
         """Whatever has arrived, waiting only if nothing has. 0 at the end."""
         count = min(len(self._peeked), len(view))

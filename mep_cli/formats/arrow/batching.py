@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from mep_cli.formats.interface import CHUNK_BYTES, ReadPlan
+from mep_cli.formats.interface import CHUNK_BYTES, ReadPlan, chunk_bytes
 
 _WIDE = 256  # With more columns than this, a look at each costs more than it is worth.
+_SMALL_BYTES = 2**16
+_COLUMN_BYTES = 512  # About what Arrow takes to describe one array.
 
 
 def _weight(batch: pa.RecordBatch) -> int:
@@ -19,7 +21,7 @@ def _weight(batch: pa.RecordBatch) -> int:
 
 def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """For as long as that helps: slices of string views weigh as much as the whole."""
-    if batch.num_rows > 1 and (whole := _weight(batch)) > 1.25 * CHUNK_BYTES:
+    if batch.num_rows > 1 and (whole := _weight(batch)) > 1.25 * chunk_bytes(batch.num_columns):
         halves = batch.slice(0, batch.num_rows // 2), batch.slice(batch.num_rows // 2)
         if sum(map(_weight, halves)) < 1.5 * whole:
             for half in halves:
@@ -29,7 +31,7 @@ def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 
 def split(batch: pa.RecordBatch, plan: ReadPlan) -> Iterator[pa.RecordBatch]:
-    step = plan.items_per_block(_weight(batch) / max(1, batch.num_rows))
+    step = plan.items_per_block(_weight(batch) / max(1, batch.num_rows), columns=batch.num_columns)
     for start in range(0, batch.num_rows, step):
         part = batch.slice(start, step)
         yield from [part] if plan.chunk_rows else _halved(part)  # Its items may differ in size.
@@ -43,7 +45,7 @@ def copied(batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch
 
 
-def _joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
+def joined(batches: list[pa.RecordBatch]) -> list[pa.RecordBatch]:
     try:
         return [pa.concat_batches(batches)] if len(batches) > 1 else batches
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Their dictionaries do not merge.
@@ -59,8 +61,26 @@ def resized(batches: Iterable[pa.RecordBatch], plan: ReadPlan) -> Iterator[pa.Re
             continue
         held.append(batch)
         rows, weight = rows + batch.num_rows, weight + _weight(batch)
-        if 2 * rows > plan.items_per_block(weight / rows):
-            for whole in _joined(held):
+        if 2 * rows > plan.items_per_block(weight / rows, columns=batch.num_columns):
+            for whole in joined(held):
                 yield from split(whole, plan) if plan.chunk_rows else _halved(whole)
             held, rows, weight = [], 0, 0
-    yield from _joined(held)
+    yield from joined(held)
+
+
+def with_small_ones_joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The others pass as they are, and none of those is held while the next is read."""
+    held: list[pa.RecordBatch] = []
+    weight = 0
+    for batch in batches:
+        size = batch.get_total_buffer_size()
+        if size < _SMALL_BYTES:
+            held.append(batch)
+            weight += size + _COLUMN_BYTES * batch.num_columns
+        if size >= _SMALL_BYTES or weight > CHUNK_BYTES:
+            yield from joined(held)
+            held, weight = [], 0
+        if size >= _SMALL_BYTES:
+            yield batch
+        del batch
+    yield from joined(held)

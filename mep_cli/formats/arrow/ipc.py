@@ -1,64 +1,29 @@
 """Reads Arrow IPC: the file format (Feather) and the stream format."""
 
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import nullcontext
+from typing import Any
 
 import pyarrow as pa
 
 from mep_cli.formats.arrow import batching
 from mep_cli.formats.arrow.ipc_headers import END, NEXT, Header, batch_headers, innermost_lists
+from mep_cli.formats.arrow.ipc_messages import LARGEST_HELD_BATCH, Bytes, Messages
 from mep_cli.formats.arrow.table import ArrowBatch, ArrowTable, reading_arrow
+from mep_cli.formats.arrow.types import has_dictionary
 from mep_cli.formats.interface import OpenOptions, ReadPlan
 from mep_cli.formats.tables.table import Batch
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_classes, check_header_size
 from mep_cli.storage.reader import ByteReader
 
-_LARGEST_HELD_BATCH = 64 * 2**20  # In bytes. A larger one is mapped.
 _FEATHER_END = 10  # The size of the footer, and the magic.
 
 
-class _Bytes:
-    """A reader as the file object that Arrow wants."""
-
-    closed = False
-
-    def __init__(self, reader: ByteReader) -> None:
-        self._reader = reader
-
-    def read(self, count: int) -> memoryview:
-        if count > _LARGEST_HELD_BATCH:
-            return self._reader.read_mapped(count)
-        data = memoryview(pa.allocate_buffer(count)).cast("B")
-        return data[: self._reader.read_into(data)]
-
-    def tell(self) -> int:
-        return self._reader.position
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
-        self._reader.seek(offset + (self._reader.size or 0) if whence == os.SEEK_END else offset)
-
-
-class _Messages(_Bytes):
-    """A stream, each of whose headers is shown to `inspect` before Arrow gets it."""
-
-    def __init__(self, reader: ByteReader, inspect: Callable[[Header], None]) -> None:
-        super().__init__(reader)
-        self._inspect = inspect
-        self._next_message = reader.position
-        self.last_start = b""  # What stood where a message last had to start.
-
-    def read(self, count: int) -> memoryview:
-        reader = self._reader
-        if count and reader.position == self._next_message:
-            self.last_start = start = reader.peek(8)
-            if start.startswith(NEXT) and (size := int.from_bytes(start[4:], "little")):
-                check_header_size(size, reader.name)
-                header = Header.parse(reader.peek(8 + size)[8:])
-                self._inspect(header)
-                self._next_message += 8 + size + header.body_bytes
-        return super().read(count)
+def _validated(data: Any) -> Any:
+    """A batch or a table, whose offsets are safe to follow."""
+    data.validate(full=True)
+    return data
 
 
 class IpcFile(ArrowTable):
@@ -69,15 +34,19 @@ class IpcFile(ArrowTable):
         self._next: pa.RecordBatch | None = None
         with reading_arrow(reader.name):
             if self.format == "arrow":
-                messages = _Messages(reader, self._inspect)
+                messages = Messages(reader, self._inspect)
                 arrow = pa.ipc.open_stream(messages)
                 self._stored = self._stream_batches(arrow, messages)
             else:
                 reader.make_seekable()
                 headers = self._headers_in_footer(reader)
-                arrow = pa.ipc.open_file(_Bytes(reader))
+                arrow = pa.ipc.open_file(Bytes(reader))
                 self._stored = self._file_batches(arrow, headers)
             super().__init__(reader, options, arrow.schema)
+        # A stream's dictionaries may change, and a join would mix up their orders.
+        self._has_dictionaries = any(map(has_dictionary, self.schema.types))
+        if self.format == "feather" or not (reader.can_stall or self._has_dictionaries):
+            self._stored = batching.with_small_ones_joined(self._stored)
         self._lists = list(innermost_lists(self.schema))
 
     @staticmethod
@@ -107,12 +76,20 @@ class IpcFile(ArrowTable):
             check_header_size(size, self.name)
             data = self.reader.bytes_at(max(0, offset), max(0, size))
             self._inspect(Header.parse(data[8 if data.startswith(NEXT) else 4 :]))
-            yield arrow.get_batch(index)
+            yield _validated(arrow.get_batch(index))
 
     def _stream_batches(
-        self, arrow: pa.RecordBatchStreamReader, messages: _Messages
+        self, arrow: pa.RecordBatchStreamReader, messages: Messages
     ) -> Iterator[pa.RecordBatch]:
-        yield from arrow
+        while True:
+            if not self._has_dictionaries and (stream := messages.take_small_batches()):
+                yield from batching.joined(
+                    _validated(pa.ipc.open_stream(stream).read_all()).to_batches()
+                )
+            try:
+                yield _validated(arrow.read_next_batch())
+            except StopIteration:
+                break
         # Arrow itself takes a stream that stops between two batches for a whole one.
         if not messages.last_start and not self.options.hints.no_end_marker:
             raise MepError(
@@ -136,7 +113,6 @@ class IpcFile(ArrowTable):
             self._is_plain = not self.codec
             if self._next is None:
                 return None
-            self._next.validate(full=True)
         return self._next
 
     def first_items(self, column: int) -> pa.Array:
@@ -154,7 +130,7 @@ class IpcFile(ArrowTable):
         """A large batch that was unpacked has to go before the next, so no slice may keep it."""
         with reading_arrow(self.name):
             while batch := self._peek():
-                is_large = bool(self.codec) and batch.get_total_buffer_size() > _LARGEST_HELD_BATCH
+                is_large = bool(self.codec) and batch.get_total_buffer_size() > LARGEST_HELD_BATCH
                 yield from self._parts(batch, plan, must_copy=is_large)
                 self._next = batch = None
                 if is_large:

@@ -48,7 +48,7 @@ def rows_per_read(
     rows = max(1, group.num_rows)
     chunks = {leaf: group.column(leaf) for leaf in leaves}
     total = sum(max(4 * c.num_values, c.total_uncompressed_size) for c in chunks.values())
-    step = plan.items_per_block(total / rows)
+    step = plan.items_per_block(total / rows, columns=len(leaves))
     cautious = min(step, _CAUTIOUS_ROWS)
     for leaf, chunk in chunks.items():
         is_string = chunk.physical_type == "BYTE_ARRAY"

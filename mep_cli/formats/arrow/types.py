@@ -27,6 +27,12 @@ def leaf_of(kind: pa.DataType) -> pa.DataType:
     return leaf_of(kind.value_type) if is_list(kind) or types.is_dictionary(kind) else kind
 
 
+def has_dictionary(kind: pa.DataType) -> bool:
+    kind = storage_of(kind)
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return types.is_dictionary(kind) or any(map(has_dictionary, inner))
+
+
 def without_views(kind: pa.DataType) -> pa.DataType:
     """polars writes strings as views, which much of pyarrow cannot take inside another type."""
     if types.is_string_view(kind) or types.is_binary_view(kind):
