@@ -1,31 +1,24 @@
-"""Benchmarks of whole commands on files, each run in a process of its own."""
+"""Benchmarks of whole commands on .npy files, start-up included."""
 
-import os
-import shutil
-import statistics
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from mep_cli.bench import tables
 from mep_cli.bench.memory import peaks
-from mep_cli.bench.processes import Cost, mep_command, run
+from mep_cli.bench.processes import mep_command, run
+from mep_cli.bench.racing import python_command, race, results_of
 from mep_cli.bench.timing import Part, Result, Setup
-from mep_cli.bench.workloads import Shape, labels_of, normal, random_mask
+from mep_cli.bench.workloads import Shape, normal, random_mask
 from mep_cli.storage.scratch import scratch_folder
 
-_SECTION = "Whole commands, on float32 rows of 1,000 classes with one positive"
+_SECTION = "Whole commands on float32 .npy, with a mask of one positive a row"
 _CLASSES = 1000
 _SHARDS = 200
+_COPY = ["sh", "-c", "cp big.npy out && sync out"]
 
-_REWRITE = """
-import os, sys, pyarrow.parquet as pq
-table = pq.read_table(sys.argv[1])
-pq.write_table(table, "out", use_dictionary=["label"], write_statistics=["label"])
-os.fsync(os.open("out", os.O_RDONLY))
-"""
 _CREATE = """
 import os, sys
 os.mkdir("out")
@@ -36,27 +29,8 @@ for i in range(int(sys.argv[1])):
 """
 
 
-def race(setup: Setup, folder: Path, commands: Mapping[str, list[str]]) -> dict[str, Cost]:
-    """Whatever a command writes as "out" is removed, and the disk is idle, before the next."""
-    costs: dict[str, list[Cost]] = {name: [] for name in commands}
-    for _ in range(setup.repeats or 5):
-        for name, command in commands.items():
-            shutil.rmtree(folder / "out", ignore_errors=True)
-            (folder / "out").unlink(missing_ok=True)
-            os.sync()
-            costs[name].append(run(folder, command))
-    return {
-        name: Cost(statistics.median(c.seconds for c in runs), max(c.megabytes for c in runs))
-        for name, runs in costs.items()
-    }
-
-
-def python_command(code: str, *arguments: str) -> list[str]:
-    return [sys.executable, "-c", code, *arguments]
-
-
-def _data(rows: int) -> tuple[np.ndarray, np.ndarray]:
-    return normal(rows, _CLASSES), random_mask(Shape.of(rows, _CLASSES, 1))
+def _data(rows: int, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    return normal(rows, classes), random_mask(Shape.of(rows, classes, 1))
 
 
 def _save(folder: Path, name: str, scores: np.ndarray, mask: np.ndarray) -> list[str]:
@@ -66,114 +40,46 @@ def _save(folder: Path, name: str, scores: np.ndarray, mask: np.ndarray) -> list
     return [f"{name}.npy", "--mask", f"mask-{name}.npy"]
 
 
-def _results(
-    work: str, costs: Mapping[str, Cost], ratios: Mapping[str, tuple[float, str]]
-) -> list[Result]:
-    """`ratios` has, for some commands, the figure and what it compares."""
-    return [
-        Result(
-            _SECTION,
-            work,
-            name,
-            cost.seconds,
-            ratios={"rival": ratios[name][0]} if name in ratios else {},
-            peak_megabytes=cost.megabytes,
-            note=ratios[name][1] if name in ratios else "",
-        )
-        for name, cost in costs.items()
-    ]
+def _project_and_verify(setup: Setup, folder: Path, given: list[str]) -> dict[str, list[str]]:
+    """Makes the targets that the second command reads."""
+    run(folder, mep_command(setup, "project", *given, "-o", "targets.npy"))
+    return {
+        "project": mep_command(setup, "project", *given, "-o", "out"),
+        "verify --scores": mep_command(setup, "verify", "targets.npy", "--scores", *given),
+    }
 
 
-def _npy(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
-    scores, mask = _data(megabytes * 250)
-    sizes = {"big": len(scores), "tenth": len(scores) // 10, "tiny": 8}
-    big, tenth, tiny = (
-        _save(folder, name, scores[:rows], mask[:rows]) for name, rows in sizes.items()
-    )
-    del scores, mask
-    run(folder, mep_command(setup, "project", *big, "-o", "targets.npy"))
-    costs = race(
-        setup,
-        folder,
-        {
-            "cp and sync": ["sh", "-c", "cp big.npy out && sync out"],
-            "project": mep_command(setup, "project", *big, "-o", "out"),
-            "project, a tenth": mep_command(setup, "project", *tenth, "-o", "out"),
-            "project, 8 rows": mep_command(setup, "project", *tiny, "-o", "out"),
-            "import jax": python_command("import jax"),
-            "verify --scores": mep_command(
-                setup, "verify", "targets.npy", *big[1:], "--scores", big[0]
-            ),
-        },
-    )
-    copy, whole, part, start, jax, verify = (cost.seconds for cost in costs.values())
-    return _results(
-        f"{megabytes:,} MB .npy",
-        costs,
-        {
-            "project": ((whole - start) / copy, "less start-up, against cp and sync"),
-            "project, a tenth": (
-                (part - start) / (whole - start),
-                "against the whole, both less start-up",
-            ),
-            "project, 8 rows": (start / jax, "against import jax"),
-            "verify --scores": (verify / whole, "against project"),
-        },
-    )
-
-
-def _parquet(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    scores, mask = _data(megabytes * 100)
-    logits = pa.FixedSizeListArray.from_arrays(scores.reshape(-1), _CLASSES)
-    table = pa.table({"logits": logits, "label": labels_of(mask)[:, 0]})
-    for name, rows in (("big", table), ("tiny", table.slice(0, 8))):
-        pq.write_table(
-            rows, folder / f"{name}.parquet", row_group_size=len(rows), use_dictionary=["label"]
-        )
-    del scores, mask, logits, table, rows
-
-    def project(name: str, output: str = "out") -> list[str]:
-        return mep_command(
-            setup, "project", f"{name}.parquet:logits", "--labels", ":label", "-o", output
-        )
-
-    run(folder, project("big", "targets.parquet"))
-    run(
-        folder,
-        mep_command(
-            setup,
-            "verify",
-            "targets.parquet:logits",
-            "--labels",
-            ":label",
-            "--scores",
-            "big.parquet:logits",
+def _large(setup: Setup, folder: Path, megabytes: int, classes: int) -> list[Result]:
+    """A virtual machine may be slow to get new pages, so `cp` is quickest straight after itself."""
+    given = _save(folder, "big", *_data(megabytes * 250_000 // classes, classes))
+    copies = {"cp and sync": _COPY, "cp and sync, again": _COPY}
+    costs = race(setup, folder, copies | _project_and_verify(setup, folder, given))
+    copy, again, project, verify = (cost.seconds for cost in costs.values())
+    ratios = {
+        "project": (
+            project / copy,
+            f"against cp and sync; {project / again:.2f} against the second",
         ),
-    )
-    costs = race(
-        setup,
-        folder,
-        {
-            "pyarrow": python_command(_REWRITE, "big.parquet"),
-            "project": project("big"),
-            "pyarrow, 8 rows": python_command(_REWRITE, "tiny.parquet"),
-            "project, 8 rows": project("tiny"),
-        },
-    )
-    theirs, ours, their_start, our_start = (cost.seconds for cost in costs.values())
-    net = (ours - our_start) / (theirs - their_start)
-    note = f"against pyarrow's read, write and sync; {net:.2f} with both less start-up"
-    return _results(
-        f"{megabytes * 0.4:,.0f} MB row group", costs, {"project": (ours / theirs, note)}
-    )
+        "verify --scores": (verify / project, "against project"),
+    }
+    return results_of(_SECTION, f"{megabytes:,} MB, {classes:,} classes", costs, ratios)
+
+
+def _tiny(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
+    given = _save(folder, "tiny", *_data(8, _CLASSES))
+    ours = _project_and_verify(setup, folder, given)
+    ours["stats"] = mep_command(setup, "stats", *given)
+    costs = race(setup, folder, {"import numpy": python_command("import numpy")} | ours, turns=21)
+    ratios = {
+        name: (costs[name].seconds / costs["import numpy"].seconds, "against import numpy")
+        for name in ours
+    }
+    return results_of(_SECTION, "8 rows", costs, ratios)
 
 
 def _shards(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
     rows = max(1, megabytes // 10)
-    scores, mask = _data(_SHARDS * rows)
+    scores, mask = _data(_SHARDS * rows, _CLASSES)
     whole = _save(folder, "whole", scores, mask)
     for i in range(_SHARDS):
         _save(folder, f"shards/{i}", scores[i * rows :][:rows], mask[i * rows :][:rows])
@@ -190,7 +96,9 @@ def _shards(setup: Setup, folder: Path, megabytes: int) -> list[Result]:
     one, many, creating, start = (cost.seconds for cost in costs.values())
     ratio = (many - (creating - start)) / one
     work = f"{_SHARDS} shards of {rows * _CLASSES * 4 // 1000:,} kB"
-    return _results(work, costs, {"shards": (ratio, "less creating and syncing, against one file")})
+    return results_of(
+        _SECTION, work, costs, {"shards": (ratio, "less creating and syncing, against one file")}
+    )
 
 
 def _in_scratch(
@@ -201,6 +109,7 @@ def _in_scratch(
 
 
 def parts(setup: Setup, megabytes: int) -> list[Part]:
-    return [
-        partial(_in_scratch, part, setup, megabytes) for part in (_npy, _parquet, _shards, peaks)
-    ]
+    large = [partial(_large, classes=classes) for classes in (_CLASSES, 10)]
+    each: list[Callable[[Setup, Path, int], list[Result]]]
+    each = [*large, _tiny, _shards, *tables.RACES, peaks]
+    return [partial(_in_scratch, part, setup, megabytes) for part in each]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from mep_cli.bench.commands import python_command, race
 from mep_cli.bench.processes import mep_command, run
+from mep_cli.bench.racing import python_command, race
 from mep_cli.bench.timing import Part, Result, Setup
 from mep_cli.bench.workloads import unit_vectors
 from mep_cli.storage.scratch import scratch_folder

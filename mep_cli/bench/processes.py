@@ -35,7 +35,9 @@ def run(folder: Path, command: list[str]) -> Cost:
 
 
 def mep_command(setup: Setup, command: str, *arguments: str) -> list[str]:
-    options = ["--margin", str(MARGIN), "--norm", setup.norms[0], "-q"]
+    options = ["--margin", str(MARGIN)]
+    if command != "stats":
+        options += ["--norm", setup.norms[0], "-q"]
     if command == "project":
         options += ["--device", setup.device, "--kernel", setup.asked_kernel]
     return [sys.executable, "-m", "mep_cli", command, *arguments, *options]
