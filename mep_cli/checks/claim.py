@@ -24,7 +24,7 @@ class Claim:
     def bounds(self) -> tuple[float, float]:
         return self.movement.bounds_in(self.dtype)
 
-    def of_rows(self, rows: int | np.ndarray) -> "Claim":
+    def of_rows(self, rows: int | slice | np.ndarray) -> "Claim":
         margin, slack = (
             v[rows] if isinstance(v, np.ndarray) else v for v in (self.margin, self.slack)
         )

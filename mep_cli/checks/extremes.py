@@ -68,6 +68,21 @@ def exact(values: np.ndarray, precision: np.dtype) -> np.ndarray:
     return np.where(np.abs(values) < np.finfo(precision).smallest_normal, 0.0, values)
 
 
+def _gap(lowest: np.ndarray, highest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rounded gap, and what rounding took from it."""
+    with np.errstate(all="ignore"):
+        gap = lowest - highest
+        part = gap - lowest
+        error = (lowest - (gap - part)) - (highest + part)
+    return gap, np.where(np.isfinite(error), error, 0.0)
+
+
+def meets(lowest: np.ndarray, highest: np.ndarray, margin: float | np.ndarray) -> np.ndarray:
+    """Whether the gap is at least `margin`, exactly."""
+    gap, error = _gap(lowest, highest)
+    return (gap > margin) | ((gap == margin) & (error >= 0))
+
+
 @dataclass(frozen=True)
 class Extremes:
     lowest: np.ndarray
@@ -94,17 +109,10 @@ class Extremes:
         return cls(exact(lowest, precision), exact(highest, precision), skipped, invalid, negatives)
 
     def gap(self) -> tuple[np.ndarray, np.ndarray]:
-        """The rounded gap, and what rounding took from it."""
-        with np.errstate(all="ignore"):
-            gap = self.lowest - self.highest
-            part = gap - self.lowest
-            error = (self.lowest - (gap - part)) - (self.highest + part)
-        return gap, np.where(np.isfinite(error), error, 0.0)
+        return _gap(self.lowest, self.highest)
 
     def meets(self, margin: float | np.ndarray) -> np.ndarray:
-        """Whether the gap is at least `margin`, exactly."""
-        gap, error = self.gap()
-        return (gap > margin) | ((gap == margin) & (error >= 0))
+        return meets(self.lowest, self.highest, margin)
 
 
 def out_of_bounds(matrix: np.ndarray, marked: Marked, low: float, high: float) -> np.ndarray:

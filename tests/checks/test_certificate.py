@@ -4,9 +4,10 @@ import pytest
 from support.cases import digits_like, expected, hard_rows, padded_labels
 from support.oracles import DTYPES, bits
 
-from mep_cli.checks.certificate import judge
+from mep_cli.checks.certificate import judge, judge_in_full
 from mep_cli.checks.claim import Claim
 from mep_cli.checks.extremes import Marked
+from mep_cli.checks.screen import surely_right
 
 norms = pytest.mark.parametrize("norm", ["l2", "l1"])
 dtypes = pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -123,3 +124,38 @@ def test_a_row_just_below_the_largest_float_has_an_answer(dtype):
     scores, ulp = np.array([[below, largest, 0]], dtype), float(largest) - float(below)
     assert verdict(scores, scores, np.int32([[0]]), ulp, keep=True).violating.all()
     assert not verdict(scores, scores, np.int32([[0]]), 2 * ulp, keep=True).violating.any()
+
+
+@norms
+@pytest.mark.parametrize("dtype", [d for d in DTYPES if d.itemsize < 8], ids=str)
+@pytest.mark.parametrize("n", [2, 10, 128])
+@pytest.mark.slow(n="2 128")
+def test_the_screen_changes_no_verdict(n, dtype, norm):
+    """Targets are moved by a few ulps, to either side of the tolerance."""
+    rng = np.random.default_rng(n)
+    scores, mask = hard_rows(n, dtype, copies=20)
+    marked, margins = Marked.of(scores.shape, mask, None), rng.choice([0, 0.3, 50], len(scores))
+    right = expected(scores, mask, margins, norm=norm)
+    claim = Claim(margins, norm, dtype)
+    assert surely_right(right, scores, marked, claim).mean() > 0.3
+    moved, turned_down = right != scores, 0
+    for chosen in (moved, moved & mask, moved & ~mask, rng.random(mask.shape) < 1 / n):
+        for reach in (2, 8, 40):
+            ulps = chosen * rng.integers(-reach, reach + 1, (len(scores), 1))
+            targets = (bits(right) + ulps).astype(bits(right).dtype).view(dtype)
+            quick, full = (f(targets, scores, marked, claim) for f in (judge, judge_in_full))
+            for name in ("skipped", "invalid", "violating", "outside", "not_optimal"):
+                assert np.array_equal(getattr(quick, name), getattr(full, name)), name
+            np.testing.assert_equal(quick.shortfall[full.violating], full.shortfall[full.violating])
+            turned_down += full.not_optimal.sum()
+    assert turned_down > len(scores) / 4
+
+
+@norms
+def test_the_screen_passes_nearly_all_usual_rows(norm):
+    scores, labels, mask = digits_like(2000, 10)
+    targets, marked = (
+        expected(scores, mask, norm=norm),
+        Marked.of(mask.shape, labels[:, None], None),
+    )
+    assert surely_right(targets, scores, marked, Claim(0.3, norm, scores.dtype)).mean() > 0.99

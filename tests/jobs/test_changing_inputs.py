@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support.files import WRITERS
 
-from mep_cli.formats.arrow import ipc
+from mep_cli.formats.arrow import ipc_messages
 from mep_cli.jobs.inputs.chunks import Chunks
 
 
@@ -28,7 +28,8 @@ def after_a_chunk(monkeypatch):
 @pytest.mark.parametrize("suffix", WRITERS)
 @pytest.mark.parametrize("change", ["cut", "saved again"])
 def test_the_scores(suffix, change, after_a_chunk, refused, sample, monkeypatch):
-    monkeypatch.setattr(ipc, "_LARGEST_HELD_BATCH", 100)  # Where a map of the file would be fatal.
+    # Where a map of the file would be fatal.
+    monkeypatch.setattr(ipc_messages, "LARGEST_HELD_BATCH", 100)
     path = f"in.{suffix}"
     WRITERS[suffix](path, sample.scores)
     os.utime(path, (0, 0))
