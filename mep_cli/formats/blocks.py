@@ -30,6 +30,15 @@ def aligned_empty(count: int, dtype: np.dtype) -> np.ndarray:
     return raw[start : start + size].view(dtype)
 
 
+def transposed(matrix: np.ndarray) -> np.ndarray:
+    """A copy in C order. It is made in strips of rows that stay in cache."""
+    result = np.empty(matrix.shape[::-1], matrix.dtype)
+    step = max(256, 2**16 // max(1, matrix.shape[1]))
+    for start in range(0, len(matrix), step):
+        result[:, start : start + step] = matrix[start : start + step].T
+    return result
+
+
 @dataclass(frozen=True)
 class Axis:
     """The `count` lists at one depth."""

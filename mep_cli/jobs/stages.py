@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from queue import Empty, Queue
 from typing import TypeVar
 
+from mep_cli.formats.interface import CHUNK_BYTES, chunk_bytes
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunk
 
@@ -14,17 +15,15 @@ T = TypeVar("T")
 # Called with the rows that are done, and how many there are if that is known.
 Progress = Callable[[float, float | None], None]
 
-_DEPTH = 2
-
 
 def no_progress(done: float, total: float | None) -> None:
     """For callers that show none."""
 
 
 @contextmanager
-def _ahead(results: Iterable[T], can_wait: bool) -> Iterator[Iterator[T]]:
+def _ahead(results: Iterable[T], can_wait: bool, depth: int) -> Iterator[Iterator[T]]:
     """Errors arrive in order, after the results that came before them."""
-    queue: Queue[tuple[T] | BaseException | None] = Queue(_DEPTH)
+    queue: Queue[tuple[T] | BaseException | None] = Queue(depth)
     stopping = threading.Event()
 
     def produce() -> None:
@@ -49,7 +48,7 @@ def _ahead(results: Iterable[T], can_wait: bool) -> Iterator[Iterator[T]]:
         yield consume()
     finally:
         stopping.set()
-        with suppress(Empty):  # That leaves room for the two messages that may still come.
+        with suppress(Empty):  # That leaves room for the one message that may still come.
             while True:
                 queue.get_nowait()
         if can_wait:
@@ -64,9 +63,10 @@ def overlapped(
     if arrays.is_small:
         yield map(work, chunks)
         return
+    depth = 2 if chunk_bytes(len(arrays.first.file.names)) == CHUNK_BYTES else 1
     # A thread that waits on a stalled pipe is left behind.
     with (
-        _ahead(chunks, arrays.is_on_disk) as read,
-        _ahead(map(work, read), arrays.is_on_disk) as done,
+        _ahead(chunks, arrays.is_on_disk, depth) as read,
+        _ahead(map(work, read), arrays.is_on_disk, depth) as done,
     ):
         yield done

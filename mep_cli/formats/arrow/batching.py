@@ -11,19 +11,26 @@ _SMALL_BYTES = 2**16
 _COLUMN_BYTES = 512  # About what Arrow takes to describe one array.
 
 
-def _weight(batch: pa.RecordBatch) -> int:
+def _heaviest(batch: pa.RecordBatch) -> float:
+    """What it may weigh before it is split."""
+    return 1.25 * chunk_bytes(batch.num_columns)
+
+
+def weight_of(batch: pa.RecordBatch) -> int:
     """In bytes, less the dictionaries, which its neighbours share."""
     if batch.num_columns > _WIDE:
-        return int(batch.nbytes)
+        # This bound is quick to find. It is too high only if the batch is a slice of a larger one.
+        at_most = int(batch.get_total_buffer_size())
+        return at_most if at_most <= _heaviest(batch) else int(batch.nbytes)
     shared = [i for i, kind in enumerate(batch.schema.types) if pa.types.is_dictionary(kind)]
     return int(batch.nbytes - sum(batch.column(i).dictionary.nbytes for i in shared))
 
 
 def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """For as long as that helps: slices of string views weigh as much as the whole."""
-    if batch.num_rows > 1 and (whole := _weight(batch)) > 1.25 * chunk_bytes(batch.num_columns):
+    if batch.num_rows > 1 and (whole := weight_of(batch)) > _heaviest(batch):
         halves = batch.slice(0, batch.num_rows // 2), batch.slice(batch.num_rows // 2)
-        if sum(map(_weight, halves)) < 1.5 * whole:
+        if sum(map(weight_of, halves)) < 1.5 * whole:
             for half in halves:
                 yield from _halved(half)
             return
@@ -31,7 +38,9 @@ def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 
 def split(batch: pa.RecordBatch, plan: ReadPlan) -> Iterator[pa.RecordBatch]:
-    step = plan.items_per_block(_weight(batch) / max(1, batch.num_rows), columns=batch.num_columns)
+    step = plan.items_per_block(
+        weight_of(batch) / max(1, batch.num_rows), columns=batch.num_columns
+    )
     for start in range(0, batch.num_rows, step):
         part = batch.slice(start, step)
         yield from [part] if plan.chunk_rows else _halved(part)  # Its items may differ in size.
@@ -60,7 +69,7 @@ def resized(batches: Iterable[pa.RecordBatch], plan: ReadPlan) -> Iterator[pa.Re
         if not batch.num_rows:
             continue
         held.append(batch)
-        rows, weight = rows + batch.num_rows, weight + _weight(batch)
+        rows, weight = rows + batch.num_rows, weight + weight_of(batch)
         if 2 * rows > plan.items_per_block(weight / rows, columns=batch.num_columns):
             for whole in joined(held):
                 yield from split(whole, plan) if plan.chunk_rows else _halved(whole)

@@ -70,6 +70,8 @@ class Encoding:
 
     @classmethod
     def of(cls, field: pa.Field, name: str) -> "Encoding":
+        if types.is_primitive(field.type):
+            return cls(field, name, (), flat=False)
         if is_spark_vector(field.type):
             raise MepError(
                 f"{name}: is a Spark VectorUDT. Convert it with "

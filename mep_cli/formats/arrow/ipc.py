@@ -122,8 +122,7 @@ class IpcFile(ArrowTable):
 
     def _parts(self, batch: pa.RecordBatch, plan: ReadPlan, must_copy: bool) -> Iterator[Batch]:
         for part in batching.split(batch, plan):
-            columns = (batching.copied(part) if must_copy else part).columns
-            yield ArrowBatch(self, dict(enumerate(columns)))
+            yield ArrowBatch(self, batching.copied(part) if must_copy else part)
             self.reader.release_mapped()
 
     def batches(self, plan: ReadPlan) -> Iterator[Batch]:

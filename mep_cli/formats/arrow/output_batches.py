@@ -1,6 +1,7 @@
 """Results and carried columns as Arrow record batches."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -12,10 +13,11 @@ from mep_cli.formats.arrow.types import (
     stored_leaf,
     without_views,
 )
-from mep_cli.formats.blocks import Block
+from mep_cli.formats.arrow.values import from_block
+from mep_cli.formats.blocks import Block, transposed
 from mep_cli.formats.interface import Layout
 from mep_cli.formats.tables.columns import Columns
-from mep_cli.formats.tables.output_columns import OutputColumns, Part
+from mep_cli.formats.tables.output_columns import Filled, OutputColumns, Part
 from mep_cli.rules.dtypes import is_bfloat16
 from mep_cli.rules.notes import Note
 
@@ -70,14 +72,35 @@ class OutputBatches:
         kind = nested_type(shape, stored_leaf(result.dtype))
         return Encoding(pa.field("", kind), "", shape, flat=False)
 
+    @cached_property
+    def _is_one_plain_type(self) -> bool:
+        """Whether the targets go back to one column for each class, and those are all alike."""
+        kinds = [self.schema.field(place).type for place in self.columns.class_places]
+        return (
+            bool(kinds) and pa.types.is_floating(kinds[0]) and kinds.count(kinds[0]) == len(kinds)
+        )
+
+    def _class_columns(self, block: Block) -> dict[int, pa.Array]:
+        """By their places. Slices of one array are much quicker to make than an array each."""
+        places, rows = self.columns.class_places, block.length
+        if not self._is_one_plain_type or block.missing is not None:
+            return {}
+        values = transposed(block.values.reshape(rows, len(places))).reshape(-1)
+        whole = from_block(Block(values, ()), self.schema.field(places[0]).type)
+        return {place: whole.slice(index * rows, rows) for index, place in enumerate(places)}
+
+    def _column(self, filled: Filled, place: int) -> pa.Array:
+        slot, kind = self.columns.slots[place], self.schema.field(place).type
+        if slot.part:
+            return self._encodings[slot.part].encode(filled.block(slot.part))
+        assert slot.origin is not None
+        column = filled.batch.carried(slot.origin)
+        return column if column.type == kind else column.cast(without_views(column.type)).cast(kind)
+
     def batch(self, blocks: Sequence[Block]) -> pa.RecordBatch:
-        filled, arrays = self.columns.filled(blocks), []
-        for slot, kind in zip(self.columns.slots, self.schema.types, strict=True):
-            if slot.part:
-                arrays.append(self._encodings[slot.part].encode(filled.block(slot.part)))
-            elif slot.origin is not None:
-                column = filled.batch.carried(slot.origin)
-                if column.type != kind:
-                    column = column.cast(without_views(column.type)).cast(kind)
-                arrays.append(column)
+        filled, classes = self.columns.filled(blocks), self._class_columns(blocks[0])
+        arrays = [
+            classes[place] if place in classes else self._column(filled, place)
+            for place in range(len(self.columns.slots))
+        ]
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)

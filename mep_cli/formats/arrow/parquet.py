@@ -143,11 +143,11 @@ class ParquetFile(ArrowTable):
         if plan.carry(self) == "nothing":
             columns = sorted(set(map(whole_column, self.contents)))
         leaves = [leaf for column in columns for leaf in self.leaves[column]]
-        seen = 0
+        places, seen = {column: place for place, column in enumerate(columns)}, 0
         with reading_arrow(self.name):
             for batch in batching.resized(self._read(leaves, plan), plan):
                 seen += batch.num_rows
-                yield ArrowBatch(self, dict(zip(columns, batch.columns, strict=True)))
+                yield ArrowBatch(self, batch, places)
         if seen != self.rows:
             raise MepError(
                 f"{self.name}: is damaged: it holds {seen:,} rows but claims {self.rows:,}. "

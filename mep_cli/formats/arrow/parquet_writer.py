@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mep_cli.formats.arrow.batching import weight_of
 from mep_cli.formats.arrow.output_batches import OutputBatches
 from mep_cli.formats.arrow.parquet import ParquetFile, leaves_of
 from mep_cli.formats.arrow.types import without_views
@@ -17,6 +18,7 @@ from mep_cli.formats.tables.table import whole_column
 from mep_cli.rules.errors import MepError
 
 _ROW_GROUP_BYTES = 32 * 2**20
+_BUFFER_BYTES = 2**18
 _CODECS = {"UNCOMPRESSED": "none", "GZIP": "gzip", "BROTLI": "brotli", "ZSTD": "zstd", "LZ4": "lz4"}
 
 
@@ -70,12 +72,14 @@ class ParquetWriter(Writer):
         self._batches = OutputBatches(layout, without_views)
         self.notes = self._batches.notes
         self._guard = FooterGuard(sink)
+        # A wide table has a few small writes for each column.
+        self._buffer = pa.BufferedOutputStream(pa.PythonFile(self._guard, "w"), _BUFFER_BYTES)
         self._pending: list[pa.RecordBatch] = []
         self._pending_bytes = 0
         with self._guard:
             try:
                 options = _storage_options(self._batches, layout)
-                self._writer = pq.ParquetWriter(self._guard, self._batches.schema, **options)
+                self._writer = pq.ParquetWriter(self._buffer, self._batches.schema, **options)
             except pa.ArrowException as error:
                 raise MepError(
                     f"{sink.name}: Parquet cannot hold a column ({error}). Write Arrow instead."
@@ -83,7 +87,7 @@ class ParquetWriter(Writer):
 
     def write(self, blocks: Sequence[Block]) -> None:
         self._pending.append(self._batches.batch(blocks))
-        self._pending_bytes += self._pending[-1].nbytes
+        self._pending_bytes += weight_of(self._pending[-1])
         if self._pending_bytes >= _ROW_GROUP_BYTES or len(self._pending) >= 4096:
             self._flush()
         if (
@@ -99,9 +103,11 @@ class ParquetWriter(Writer):
         if self._pending:
             with self._guard:
                 self._writer.write_table(pa.Table.from_batches(self._pending))
+                self._buffer.flush()
         self._pending, self._pending_bytes = [], 0
 
     def finish(self) -> None:
         self._flush()
         with self._guard:
             self._writer.close()
+            self._buffer.flush()

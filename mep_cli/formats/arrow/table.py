@@ -62,7 +62,7 @@ class ArrowTable(NamedTable):
     def __init__(self, reader: ByteReader, options: OpenOptions, schema: pa.Schema) -> None:
         super().__init__(reader, options)
         self.schema = schema
-        self.names = schema.names
+        self.names, self._whole_fields = schema.names, list(schema)
         self._index = _pandas_index(schema)
         ranges = [
             (r.get("name"), r.get("start"), r.get("step"))
@@ -71,6 +71,7 @@ class ArrowTable(NamedTable):
         ]
         self.has_unstored_index = any(found != (None, 0, 1) for found in ranges)
         self._encodings: dict[Column, Encoding] = {}
+        self._are_alike: dict[tuple[Column, ...], bool] = {}
 
     @abstractmethod
     def first_items(self, column: int) -> pa.Array:
@@ -100,7 +101,7 @@ class ArrowTable(NamedTable):
 
     def _field(self, column: Column) -> pa.Field:
         if isinstance(column, int):
-            return self.schema.field(column)
+            return self._whole_fields[column]
         whole = self.schema.field(column.column).type
         return pa.field(self.name_of(column), structs.picked_type(whole, column.path))
 
@@ -113,6 +114,8 @@ class ArrowTable(NamedTable):
             return "list"
         if field.name in self._index or field.name.startswith("__index_level_"):
             return "index"
+        if pa.types.is_floating(field.type):  # As thousands of classes may be.
+            return "float"
         leaf, nested = leaf_of(field.type), is_list(storage_of(field.type))
         dtype = numpy_dtype(leaf)
         if is_spark_vector(field.type) or (nested and dtype is not None):
@@ -136,9 +139,16 @@ class ArrowTable(NamedTable):
             self._encodings[column] = Encoding.of(self._field(column), name)
         return self._encodings[column]
 
+    def are_numbers_of_one_type(self, columns: tuple[Column, ...]) -> bool:
+        if columns not in self._are_alike:
+            first, *others = (self._field(column).type for column in columns)
+            is_number = pa.types.is_floating(first) or pa.types.is_integer(first)
+            self._are_alike[columns] = is_number and all(kind == first for kind in others)
+        return self._are_alike[columns]
+
     def describe(self, columns: Sequence[Column], content: Content) -> tuple[np.dtype, Shape]:
         dtypes = []
-        for column in columns:
+        for column in columns[:1] if self.are_numbers_of_one_type(tuple(columns)) else columns:
             encoding = self.encoding(column)
             leaf = leaf_of(encoding.field.type)
             dtype = numpy_dtype(leaf)
@@ -182,14 +192,32 @@ class ArrowTable(NamedTable):
 @dataclass(frozen=True)
 class ArrowBatch:
     table: ArrowTable
-    columns: dict[int, pa.Array]
+    data: pa.RecordBatch
+    places: Mapping[int, int] | None = None  # Of the table's columns, if `data` has only some.
+
+    def _place(self, column: int) -> int:
+        return column if self.places is None else self.places[column]
 
     def _array(self, column: Column) -> pa.Array:
         if isinstance(column, int):
-            return self.columns[column]
-        return structs.pick(self.columns[column.column], column.path)
+            return self.carried(column)
+        return structs.pick(self.carried(column.column), column.path)
+
+    def _plain_matrix(self, columns: Sequence[Column]) -> np.ndarray | None:
+        """Columns of one type of number, with no nulls, are gathered in one call."""
+        places = [self._place(column) for column in columns if isinstance(column, int)]
+        if len(places) < len(columns) or len(places) < 2 or not self.data.num_rows:
+            return None
+        if not self.table.are_numbers_of_one_type(tuple(columns)):
+            return None
+        try:
+            return self.data.select(places).to_tensor().to_numpy()
+        except pa.ArrowTypeError:  # There are nulls.
+            return None
 
     def block(self, columns: Sequence[Column], content: Content) -> Block:
+        if (matrix := self._plain_matrix(columns)) is not None:
+            return Block.dense(matrix, matrix.shape)
         with reading_arrow(self.table.name):
             parts = [self.table.encoding(column).decode(self._array(column)) for column in columns]
         if len(parts) == 1:
@@ -206,12 +234,13 @@ class ArrowBatch:
         return replace(block, missing=np.stack(flags, axis=1).reshape(-1))
 
     def carried(self, column: int) -> pa.Array:
-        return self.columns[column]
+        return self.data.column(self._place(column))
 
     def with_field(self, field: Field, block: Block) -> Batch:
         picked = self.table.result_encoding(field, block.values.dtype).encode(block)
-        changed = structs.replace_field(self.columns[field.column], field.path, picked)
-        return replace(self, columns=self.columns | {field.column: changed})
+        changed = structs.replace_field(self.carried(field.column), field.path, picked)
+        name = self.table.names[field.column]
+        return replace(self, data=self.data.set_column(self._place(field.column), name, changed))
 
 
 class MemoryTable(ArrowTable):
@@ -231,7 +260,7 @@ class MemoryTable(ArrowTable):
     def batches(self, plan: ReadPlan) -> Iterator[Batch]:
         for batch in self._table.to_batches():
             for part in batching.split(batch, plan):
-                yield ArrowBatch(self, dict(enumerate(part.columns)))
+                yield ArrowBatch(self, part)
 
     def first_items(self, column: int) -> pa.Array:
         return self._table.column(column).slice(0, _PEEKED_ITEMS).combine_chunks()

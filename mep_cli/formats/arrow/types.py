@@ -7,14 +7,17 @@ from pyarrow import types
 from mep_cli.rules.dtypes import FLOAT32, FLOAT64, is_bfloat16
 from mep_cli.rules.marks import Shape
 
+_LIST_IDS = {
+    make(pa.null()).id for make in (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)
+} | {pa.list_(pa.null(), 1).id}
+
 
 def storage_of(kind: pa.DataType) -> pa.DataType:
     return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
 
 
 def is_list(kind: pa.DataType) -> bool:
-    tests = types.is_list, types.is_large_list, types.is_fixed_size_list
-    return any(test(kind) for test in (*tests, types.is_list_view, types.is_large_list_view))
+    return kind.id in _LIST_IDS
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from mep_cli.formats.blocks import Block
+from mep_cli.formats.blocks import Block, transposed
 from mep_cli.formats.contents import Content
 from mep_cli.formats.interface import Array, ReadPlan
 from mep_cli.formats.tables import joining
@@ -60,7 +60,7 @@ class Columns(Array):
         count = len(self.columns)
         if count == 1:
             return [block]
-        values = block.values.reshape(-1, count).T.copy()
+        values = transposed(block.values.reshape(-1, count))
         if block.missing is None:
             return [Block(column, ()) for column in values]
         return [Block(column, (), block.missing[i::count]) for i, column in enumerate(values)]

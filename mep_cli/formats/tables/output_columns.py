@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -89,6 +90,18 @@ class OutputColumns:
             else:
                 self._slots[replaced] = replace(self._slots[replaced], part=Part(index, position))
         return True
+
+    @cached_property
+    def class_places(self) -> list[int]:
+        """If the targets go back to one column for each class, the index of each one's slot."""
+        origin = self.results[0].origin
+        places = {
+            slot.part.position: index
+            for index, slot in enumerate(self.slots)
+            if slot.part and slot.part.result == 0 and slot.part.position is not None
+        }
+        is_wide = not origin.is_joined and 1 < len(origin.keys) == len(places)
+        return [places[position] for position in sorted(places)] if is_wide else []
 
     def origin_of(self, part: Part) -> Columns:
         """For a part that has a position."""

@@ -3,7 +3,6 @@
 import json
 from abc import abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -53,25 +52,13 @@ class TextWriter(Writer):
     def cells(self, filled: Filled, slot: Slot) -> pa.Array:
         """A cell for each item."""
 
-    @cached_property
-    def _class_places(self) -> list[int]:
-        """If the targets go back to one column for each class, the index of each one's slot."""
-        origin = self.layout.main.origin
-        places = {
-            slot.part.position: index
-            for index, slot in enumerate(self.slots)
-            if slot.part and slot.part.result == 0 and slot.part.position is not None
-        }
-        is_wide = not origin.is_joined and 1 < len(origin.keys) == len(places)
-        return [places[position] for position in sorted(places)] if is_wide else []
-
     def all_cells(self, filled: Filled) -> Cells:
         """Those of every slot, item by item.
 
         They go in one pool, and one index puts them in order: a call for each class would be slow
         on a wide table.
         """
-        count, classes = filled.blocks[0].length, self._class_places
+        count, classes = filled.blocks[0].length, self.columns.class_places
         pool = [self.values(filled.blocks[0])] if classes else []
         order = np.empty((count, len(self.slots)), np.int64)
         start = count * len(classes)
