@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TypeVar
 
-from mep_cli.jobs.solving.devices import place
+from mep_cli.jobs.solving.devices import Placement, place
 from mep_cli.jobs.solving.environment import keep_freed_memory
-from mep_cli.jobs.solving.placement import Placement
 from mep_cli.kernels.signature import KernelName
 from mep_cli.rules.rows import Norm
 

@@ -11,7 +11,6 @@ from mep_cli.jobs.destination import Destination, compression_for, resolve
 from mep_cli.jobs.inputs.chunks import Chunks
 from mep_cli.jobs.inputs.opening import open_arrays
 from mep_cli.jobs.inputs.sources import Sources
-from mep_cli.jobs.solving.choosing import choose_kernel
 from mep_cli.jobs.solving.layout import layout_for
 from mep_cli.jobs.solving.lines import blocks_to_write
 from mep_cli.jobs.solving.operation import Operation
@@ -84,15 +83,18 @@ def project_file(
                 move=operation.movement.move,
                 keeps_entries=operation.request.targets,
             )
+            # JAX is slow to import, so not before all that can be refused without it.
+            from mep_cli.jobs.solving.jitted import jitted_kernel
+
             has_float64 = layout.main.dtype == FLOAT64 or (
                 bool(arrays.products) and arrays.dtype == FLOAT64
             )
-            # This may import JAX, so it comes after all that can be refused without it.
-            kernel, placement = choose_kernel(operation, has_float64, bool(arrays.products))
+            kernel = jitted_kernel(operation.device, operation.kernel, has_float64)
             if arrays.products:
                 from mep_cli.jobs.solving.multiplying import multiplier_for
 
-                arrays.products.multiply = multiplier_for(arrays.products.classes, placement.device)
+                device = kernel.placement.device
+                arrays.products.multiply = multiplier_for(arrays.products.classes, device)
             project = Projector(arrays, operation, layout, kernel)
             to_write = blocks_to_write(layout, arrays.is_long)
             with overlapped(arrays, chunks, project) as projected:
@@ -105,6 +107,7 @@ def project_file(
             arrays.watch.check()  # Some writers copy from the input as they finish.
             if packer:
                 packer.finish()
+    placement = kernel.placement
     summary.classes, summary.written = chunks.classes, output.identity
     summary.kernel, summary.device = placement.kernel, placement.device_name
     summary.vector_path = placement.vector_path or None

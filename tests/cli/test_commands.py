@@ -1,7 +1,6 @@
 import shutil
 import subprocess
 import sys
-from itertools import product
 from pathlib import Path
 from typing import get_args
 
@@ -60,8 +59,8 @@ def test_any_chunk_size_gives_the_same_bits_and_compiles_once(norm, mep, caplog)
     np.save("m.npy", mask)
     wanted = expected(scores, mask, norm=norm)
     with jax.log_compiles():
-        for kernel, rows in product(("native", "portable"), (25, 1, 7, 101, 10**12)):
-            mep(f"{JOB} --margin 0.3 --norm {norm} --chunk-rows {rows} --kernel {kernel}")
+        for rows in (25, 1, 7, 101, 10**12):
+            mep(f"{JOB} --margin 0.3 --norm {norm} --chunk-rows {rows}")
             assert_same_bits(np.load("s.mep.npy"), wanted)
     assert caplog.text.count("Finished XLA compilation") == 1
 

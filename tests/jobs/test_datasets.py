@@ -94,7 +94,7 @@ def test_paired_datasets_compile_once(mep, refused, caplog):
         np.save(f"s/scores-{i}", scores)
         np.save(f"m/mask-{i}", mask)
     with jax.log_compiles():
-        mep("project s --mask m --margin 0.3 -o out --to npz --kernel portable")
+        mep("project s --mask m --margin 0.3 -o out --to npz")
     assert caplog.text.count("Finished XLA compilation") == 1
     for i, (scores, _, mask) in enumerate(cases):
         assert_same_bits(np.load(f"out/scores-{i}.npz")["target"], expected(scores, mask))

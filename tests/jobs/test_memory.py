@@ -88,7 +88,6 @@ def test_one_large_compressed_batch_is_held_at_a_time(open_writer, mep, monkeypa
     assert written.slice(written.num_rows - 1).to_pylist() == [{"x": [3, 2], "tag": "a"}]
 
 
-@pytest.mark.slow
 def test_many_widths_share_few_programs(mep, caplog, tmp_path):
     jitted._kernel_for.cache_clear()
     (tmp_path / "s").mkdir(), (tmp_path / "m").mkdir()
@@ -97,7 +96,7 @@ def test_many_widths_share_few_programs(mep, caplog, tmp_path):
         WRITERS["npy"](f"s/{n}", scores)
         WRITERS["npy"](f"m/{n}", mask)
     with jax.log_compiles():
-        mep("project s --mask m --margin 0.3 -o out --kernel portable")
+        mep("project s --mask m --margin 0.3 -o out")
     assert caplog.text.count("Finished XLA compilation") == 5
     for n, (scores, _, mask) in list(cases.items())[-2:]:
         assert np.load(f"out/{n}.npy").tolist() == expected(scores, mask).tolist()

@@ -14,7 +14,6 @@ from mep_cli.jobs.dataset.shard_job import ShardJob
 from mep_cli.jobs.dataset.summary import DatasetSummary
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.jobs.project import Summary
-from mep_cli.jobs.solving.choosing import choose_kernel
 from mep_cli.jobs.stages import Progress
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import warning
@@ -93,7 +92,9 @@ def project_dataset(
             _write_manifests(dataset.contents, sources, job, digest(options))
 
     if scheduler is None:
-        choose_kernel(job.operation)  # Fail once, not for each shard.
+        from mep_cli.jobs.solving.devices import place
+
+        place(job.operation.device, job.operation.kernel)  # Fail once, not for each shard.
         begin()
         summary.add_all(each_shard(mine, job, progress))
     else:

@@ -1,12 +1,12 @@
 """Turns the names of a device and a kernel into what will run."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 
 from mep_cli.forks import has_jax_started
-from mep_cli.jobs.solving.placement import Placement
 from mep_cli.kernels.choice import choose
 from mep_cli.kernels.native import loader
 from mep_cli.kernels.native.xla_call import why_not_on_gpus
@@ -21,6 +21,15 @@ _TO_INSTALL = {
     "cpu": "Check JAX_PLATFORMS",
     "auto": "Check JAX_PLATFORMS",
 }
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: Any
+    device_name: str
+    kernel: KernelName
+    vector_path: str
+    note: Note | None  # Why it runs in a slower way than it might, if nobody asked for that.
 
 
 class _Platforms:

@@ -8,8 +8,7 @@ from functools import cache, partial
 import jax
 import numpy as np
 
-from mep_cli.jobs.solving.devices import place
-from mep_cli.jobs.solving.placement import Placement
+from mep_cli.jobs.solving.devices import Placement, place
 from mep_cli.kernels.choice import choose
 from mep_cli.kernels.signature import KernelName, Request, Rows, Solution
 
