@@ -81,7 +81,7 @@ struct Bundle : Extremes<typename T::Work> {
     floor = moved ? floor : -still;
     ceiling = moved ? ceiling : still;
     const VI status = (invalid & int{kInvalid}) | (skipped & int{kSkipped}) | (moved & int{kMoved});
-    for (int r = 0; r < size; ++r) task.status[first + r] = uint8_t(status[r]);
+    write_status(status);
     const VF nan = P::floats(__builtin_nanf(""));
     if (task.levels) {
       const VF level = has_level ? solved.level : -still;
@@ -94,6 +94,15 @@ struct Bundle : Extremes<typename T::Work> {
     if (task.losses) {
       const VF unmoved = invalid ? nan : VF{};
       write_columns(task.losses, {moved ? solved.loss : unmoved, moved ? solved.detail : unmoved});
+    }
+  }
+
+  MEP_INLINE void write_status(VI status) const {
+    uint8_t* to = task.status + first;
+    if (size == P::kLanes) {
+      store(to, __builtin_convertvector(status, typename VectorOf<uint8_t, P::kLanes>::type));
+    } else {
+      for (int r = 0; r < size; ++r) to[r] = uint8_t(status[r]);
     }
   }
 
@@ -128,13 +137,13 @@ struct Clamp {
         raw_ceiling(T::to_raw(ceiling)) {}
 
   MEP_INLINE void operator()(const typename T::Raw* from, typename T::Raw* to, uint64_t positive,
-                             uint64_t negative) const {
+                             uint64_t negative, int first = 0) const {
     const auto x = T::load_floats(from);
     // If Clang saw that `raw` is `x`, it would use a float minimum, which flushes subnormals.
     asm("" : "+r"(from));
     auto raw = T::load_raw(from);
-    raw = (x < floor) & P::from_bits(positive) ? raw_floor : raw;
-    raw = (x > ceiling) & P::from_bits(negative) ? raw_ceiling : raw;
+    raw = (x < floor) & P::from_bits(positive, first) ? raw_floor : raw;
+    raw = (x > ceiling) & P::from_bits(negative, first) ? raw_ceiling : raw;
     T::store_raw(to, raw);
   }
 };

@@ -14,6 +14,7 @@ class NarrowRows {
   using Raw = typename T::Raw;
   static constexpr int kLanes = P::kLanes;
   static constexpr int kWords = kAcrossLimit / 64;
+  static constexpr int kLeastAhead = 512;  // Entries.
 
  public:
   NarrowRows(const Task& task, int64_t last) : task_(task), n_(int(task.classes)), last_(last) {}
@@ -58,7 +59,25 @@ class NarrowRows {
     return pack_bytes(padded);
   }
 
+  // The usual case, with no test in the loop: a mask for each row, and room to read past its end.
+  MEP_INLINE bool read_plain_mask(const Bundle<T>& bundle) {
+    const Operand& mask = task_.mask;
+    if (!mask.data || task_.where.data || mask.repeat != 1) return false;
+    if ((mask.rows - bundle.first - kLanes) * n_ < 64) return false;
+    const uint8_t* rows = row_of<uint8_t>(mask, bundle.first);
+    for (int w = 0; 64 * w < n_; ++w) {
+      const uint64_t inside = ~uint64_t{0} >> max(0, 64 * (w + 1) - n_);
+      MEP_UNROLL for (int r = 0; r < kLanes; ++r) {
+        const uint64_t marked = pack_bytes(rows + r * n_ + 64 * w);
+        positive_bits_[w][r] = inside & marked;
+        negative_bits_[w][r] = inside & ~marked;
+      }
+    }
+    return true;
+  }
+
   MEP_INLINE void read_marks(Bundle<T>& bundle) {
+    if (read_plain_mask(bundle)) return;
     for (int w = 0; 64 * w < n_; ++w) {
       const uint64_t inside = ~uint64_t{0} >> max(0, 64 * (w + 1) - n_);
       for (int r = 0; r < bundle.size; ++r) {
@@ -87,11 +106,28 @@ class NarrowRows {
     return __builtin_convertvector(load<Words>(words[j / 64]) >> (j % 64), VI);
   }
 
+  // The processor cannot foresee reads that go down columns. So with each square of this bundle,
+  // as many entries of a later one are asked for.
+  MEP_INLINE void fetch_ahead(const Bundle<T>& bundle, int j) const {
+    const int64_t at = bundle.first * n_ + max(kLanes * n_, kLeastAhead) + j * kLanes;
+    const auto ask = [](const void* array, int64_t offset) __attribute__((always_inline)) {
+      if (array) __builtin_prefetch((const void*)(uintptr_t(array) + offset));
+    };
+    MEP_UNROLL for (size_t line = 0; line < kLanes * kLanes * sizeof(Raw); line += 64) {
+      ask(task_.scores, at * sizeof(Raw) + line);
+      ask(task_.targets, at * sizeof(Raw) + line);
+    }
+    MEP_UNROLL for (int line = 0; line < kLanes * kLanes; line += 64) {
+      ask(task_.mask.data, at + line);
+    }
+  }
+
   MEP_INLINE void read_columns(Bundle<T>& bundle, const Raw* scores) {
     const VF inf = P::floats(P::kInf);
     VF lowest = inf, highest = -inf;
     VI positives{}, has_negative{}, has_nan{};
     for (int j = 0; j < n_; j += kLanes) {
+      fetch_ahead(bundle, j);
       VF square[kLanes];
       MEP_UNROLL for (int r = 0; r < kLanes; ++r) square[r] = T::load_floats(scores + r * n_ + j);
       transpose(square);

@@ -97,8 +97,8 @@ struct Segments {
         const uint64_t marked = row.positive[b];
         MEP_UNROLL for (int i = 0; i < 64; i += kLanes) {
           const VF x = T::load_floats(scores + at + i);
-          const VF as_negative = P::from_bits(negatives >> i) ? x : -inf;
-          const VF as_positive = P::from_bits(marked >> i) ? x : inf;
+          const VF as_negative = P::from_bits(negatives, i) ? x : -inf;
+          const VF as_positive = P::from_bits(marked, i) ? x : inf;
           top = max(top, as_negative);
           lowest = min(lowest, as_positive);
           has_nan |= unordered(as_negative, as_positive);
@@ -164,12 +164,13 @@ struct Segments {
     for (int64_t b = 0; b < row.count; ++b, x += kVectors, is_negative += kVectors) {
       const Raw* from = scores + row.start(b);
       const uint64_t marked = row.positive[b], live = marked | row.negative[b];
-      MEP_UNROLL for (int i = 0; i < kVectors; ++i) x[i] = T::load_floats(from + i * kLanes);
-      MEP_UNROLL for (int i = 0; i < kVectors; ++i) is_negative[i] = P::ints(-1);
-      if (row.negative[b] == kAll) continue;
       MEP_UNROLL for (int i = 0; i < kVectors; ++i) {
-        x[i] = P::from_bits(live >> i * kLanes) ? x[i] : P::floats(-P::kInf);
-        is_negative[i] = P::from_bits(~marked >> i * kLanes);
+        x[i] = T::load_floats(from + i * kLanes);
+        is_negative[i] = P::from_bits(~marked, i * kLanes);
+      }
+      if (live == kAll) continue;
+      MEP_UNROLL for (int i = 0; i < kVectors; ++i) {
+        x[i] = P::from_bits(live, i * kLanes) ? x[i] : P::floats(-P::kInf);
       }
     }
   }
@@ -187,7 +188,7 @@ struct Segments {
         }
       } else {
         MEP_UNROLL for (int i = 0; i < 64; i += kLanes) {
-          clamp(scores + at + i, targets + at + i, positives >> i, negatives >> i);
+          clamp(scores + at + i, targets + at + i, positives, negatives, i);
         }
       }
     }

@@ -58,10 +58,12 @@ struct Precision {
     return numbers;
   }
 
-  // Lane i is all ones if bit i is set.
-  static MEP_INLINE VI from_bits(uint64_t bits) {
-    const VI bit = ints(1) << lane_numbers();
-    return (ints(I(bits)) & bit) == bit;
+  // Lane i is all ones if bit `first` + i is set. Calls with a constant `first`, which must be a
+  // multiple of the lanes, share the work of spreading `bits` over a vector.
+  static MEP_INLINE VI from_bits(uint64_t bits, int first = 0) {
+    const int within = first & kSignBit;
+    const VI bit = (VI)((VU)ints(1) << (VU)(lane_numbers() + within));
+    return (ints(I(bits >> (first - within))) & bit) == bit;
   }
 };
 
