@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import random
 import re
 import tracemalloc
 import warnings
@@ -15,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
 from support.cases import expected
+from support.damage import mutations
 from support.files import READERS, WRITERS
 
 from mep_cli import MepError
@@ -22,28 +22,6 @@ from mep_cli.jobs.destination import Destination
 from mep_cli.jobs.inputs.sources import Source, Sources
 from mep_cli.jobs.project import project_file
 from mep_cli.jobs.solving.operation import Operation
-
-SIGNS = b"0123456789-+.,;:e \t\n\r\"'[]{}()#\\\0\xff"
-
-
-def mutations(data, seed, count, within=None):
-    rng = random.Random(seed)
-    for _ in range(count):
-        changed = bytearray(data)
-        for _ in range(rng.choice([1, 1, 2, 4])):
-            at = rng.randrange(max(1, min(within or len(changed), len(changed))))
-            new = bytes([rng.choice(SIGNS) if rng.random() < 0.7 else rng.randrange(256)])
-            start, stop, new = rng.choice(
-                [(at, at + 1, new)] * 4
-                + [
-                    (at, at, new),
-                    (at, at + rng.randint(1, 4), b""),
-                    (at, len(changed), b""),
-                    (at, at, b"9" * 12),
-                ]
-            )
-            changed[start:stop] = new
-        yield bytes(changed)
 
 
 def accepted(data):

@@ -2,8 +2,13 @@
 
 import ast
 import re
+import subprocess
+import sys
 from graphlib import TopologicalSorter
 from importlib.metadata import version
+
+import numpy as np
+import pytest
 
 import mep_cli
 
@@ -85,3 +90,14 @@ def test_the_architecture_page_lists_the_packages(root):
 
 def test_the_version_is_the_distributions():
     assert mep_cli.__version__ == version("mep-cli")
+
+
+@pytest.mark.parametrize("command", ["verify t.npy --scores s.npy", "stats s.npy"])
+def test_checking_an_array_loads_nothing_that_is_slow_to_import(command, sample):
+    np.save("t.npy", sample.targets)
+    script = (
+        "import sys; from mep_cli.cli.main import run; assert run(sys.argv[1:]) == 0; "
+        "assert not {'jax', 'ml_dtypes', 'pyarrow', 'pandas'} & set(sys.modules)"
+    )
+    arguments = f"{command} --mask m.npy --margin 0.3".split()
+    subprocess.run([sys.executable, "-c", script, *arguments], check=True)

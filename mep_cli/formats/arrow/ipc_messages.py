@@ -1,11 +1,13 @@
 """The bytes of Arrow IPC, as the file objects that pyarrow reads from."""
 
 import os
+import struct
 from collections.abc import Callable
 
 import pyarrow as pa
 
 from mep_cli.formats.arrow.ipc_headers import NEXT, Header
+from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import check_header_size
 from mep_cli.storage.reader import ByteReader
 
@@ -87,7 +89,10 @@ class Messages(Bytes):
             if not 0 < header_size <= min(len(data) - end - _PREFIX, _SMALL_MESSAGE):
                 break
             message = data[end : end + _PREFIX + header_size]
-            size = self._sizes.get(message) or self._check(message)
+            try:
+                size = self._sizes.get(message) or self._check(message)
+            except (MepError, struct.error):  # `read` raises it again, after the earlier batches.
+                break
             if not self._was_small or end + size > len(data):
                 break
             end += size
