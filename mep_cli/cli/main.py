@@ -13,6 +13,7 @@ import typer
 
 from mep_cli import __version__
 from mep_cli.cli import bench, project, stats, verify
+from mep_cli.cli.help import GroupedCommand
 from mep_cli.cli.printing import TROUBLE, complain
 from mep_cli.jobs.solving.environment import share_the_gpu, start_quickly
 from mep_cli.rules.errors import MepError
@@ -25,8 +26,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (project.project, verify.verify, stats.stats, bench.bench):
-    app.command()(command)
+for command, summary in {
+    project.project: "Move each row of scores to the nearest that meets a margin.",
+    verify.verify: "Check that every row meets a margin, exactly.",
+    stats.stats: "Show how far the positives lead, to choose a margin.",
+    bench.bench: "Time mep and its rivals on this machine.",
+}.items():
+    app.command(cls=GroupedCommand, short_help=summary)(command)
 
 
 @app.callback(invoke_without_command=True)
@@ -35,7 +41,8 @@ def mep(
     version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Margin-Enforcing Projection: move each row of scores to the nearest row in which every
-    positive beats every negative by a margin.
+    positive beats every negative by a margin. The positives are the entries that should score
+    highest, such as the true class.
 
     \b
     Example:

@@ -86,6 +86,9 @@ def project(
 ) -> int:
     """Move each row to the nearest row that meets the margin.
 
+    It needs a margin, and one option that names the positives. A SRC is written like SCORES, or as
+    :NAME for a column or an array of the same file.
+
     \b
     Examples:
       mep project scores.npy --mask mask.npy --margin 0.3

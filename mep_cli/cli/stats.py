@@ -41,6 +41,9 @@ def stats(
 ) -> int:
     """Show how far positives lead now, to choose a margin and to find wrong labels.
 
+    It needs one option that names the positives. A SRC is written like SCORES, or as :NAME for a
+    column or an array of the same file.
+
     \b
     Examples:
       mep stats scores.npy --labels labels.npy

@@ -63,6 +63,9 @@ def verify(
 ) -> int:
     """Check that every row meets the margin exactly. Exits with 1 if a row is wrong.
 
+    Name the positives as you did for project. A SRC is written like TARGETS, or as :NAME for a
+    column or an array of the same file.
+
     \b
     Examples:
       mep verify scores.mep.npy --mask mask.npy --margin 0.3 --scores scores.npy

@@ -31,9 +31,11 @@ def reference():
         summary, examples = inspect.cleandoc(command.help).split("\b\nExamples:\n")
         signature = inspect.signature(functions[name]).parameters
         lines += ["", f"## mep {name}", "", summary.strip(), ""]
-        lines += ["```shell", *map(str.strip, examples.splitlines()), "```", ""]
-        lines += ["| Argument | Meaning |", "|---|---|"]
-        lines += [_row(p, get_args(signature[p.name].annotation)[0]) for p in command.params]
+        lines += ["```shell", *map(str.strip, examples.splitlines()), "```"]
+        lines += ["", "| Argument | Meaning |", "|---|---|"]
+        for title, members in command.groups(command.params).items():
+            lines += [f"| **{title}** | |"] * (title != "Argument")
+            lines += [_row(p, get_args(signature[p.name].annotation)[0]) for p in members]
     return "\n".join(lines) + "\n"
 
 

@@ -51,8 +51,7 @@ _ALL = (
         "mask",
         content="mask",
         extent="entry",
-        help="1 for the positives, 0 for the negatives. A SRC is written like SCORES; :NAME is in "
-        "the same file.",
+        help="1 for the positives, 0 for the negatives.",
     ),
     SideInput(
         "labels",

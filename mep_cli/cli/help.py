@@ -1,0 +1,43 @@
+"""How `--help` lays out a command: its options go in groups, by what they are for."""
+
+from typing import Any
+
+from typer.core import TyperCommand
+
+_FOR_ROWS = {
+    "The margin": "margin row_margins",
+    "The positives; exactly one of these is required": "mask labels groups positive_columns top",
+    "What to compare with": "scores against",
+    "How rows are made": "where shift by ids label_scores column_groups",
+    "Scores from embeddings": "dot bias cosine",
+    "The projection": "norm move bounds dtype on_invalid",
+    "The results": "output to levels sparse plot",
+    "How files are read": "header delimiter quote no_end_marker",
+    "Folders of shards": "resume shard scheduler",
+    "Where it runs": "device kernel chunk_rows",
+}
+_FOR_BENCH = {
+    "One workload, which is what runs by default": "rows classes positives dtype",
+    "Other workloads": "suite loss files megabytes row_options embeddings scores mask labels",
+    "How they run": "norm device kernel repeats",
+}
+
+
+class GroupedCommand(TyperCommand):
+    def groups(self, parameters: list[Any]) -> dict[str, list[Any]]:
+        """By their titles. No group is empty."""
+        options = {p.name: p for p in parameters if p.param_type_name == "option"}
+        groups = {"Argument": [p for p in parameters if p.name not in options]}
+        for title, names in (_FOR_BENCH if self.name == "bench" else _FOR_ROWS).items():
+            groups[title] = [options.pop(name) for name in names.split() if name in options]
+        groups["Messages"] = list(options.values())
+        return {title: members for title, members in groups.items() if members}
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = [p.metavar or "" for p in self.params if p.param_type_name == "argument"]
+        return [*arguments, "[OPTIONS]"]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for title, members in self.groups(self.get_params(ctx)).items():
+            with formatter.section(title):
+                formatter.write_dl([member.get_help_record(ctx) for member in members])
