@@ -59,14 +59,18 @@ def _screen_block(
     # `where` is slow on random flags. A minimum or a maximum with this picks one side instead.
     side = np.subtract(positive, 0.5, dtype=FLOAT32) * np.inf
     other_side = -side
-    floor = np.maximum(targets, other_side).min(axis=0)
-    ceiling = np.minimum(targets, other_side).max(axis=0)
+
+    def extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least positive and the greatest negative."""
+        lowest = np.maximum(values, other_side).min(axis=0)
+        return lowest, np.minimum(values, other_side).max(axis=0)
+
+    floor, ceiling = extremes(targets)
     clamped = np.minimum(np.maximum(scores, np.minimum(side, floor)), np.maximum(side, ceiling))
     is_clamped = (clamped == targets).all(axis=0)
 
     floor, ceiling = exact(floor, FLOAT32), exact(ceiling, FLOAT32)
-    least_positive = np.maximum(scores, other_side).min(axis=0)
-    greatest_negative = np.minimum(scores, other_side).max(axis=0)
+    least_positive, greatest_negative = extremes(scores)
     size = np.maximum(np.abs(least_positive), np.abs(greatest_negative)).astype(FLOAT64)
     size += claim.margin
     power_of_two = (size.view(np.int64) & _EXPONENT_BITS).view(FLOAT64)

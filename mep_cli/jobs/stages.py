@@ -63,7 +63,8 @@ def overlapped(
     if arrays.is_small:
         yield map(work, chunks)
         return
-    depth = 2 if chunk_bytes(len(arrays.first.file.names)) == CHUNK_BYTES else 1
+    has_large_chunks = chunk_bytes(len(arrays.first.file.names)) > CHUNK_BYTES  # A wide table.
+    depth = 1 if has_large_chunks else 2
     # A thread that waits on a stalled pipe is left behind.
     with (
         _ahead(chunks, arrays.is_on_disk, depth) as read,

@@ -69,7 +69,7 @@ def _delimited(rng, delimiter):
     quoting = rng.choice([csv.QUOTE_MINIMAL] * 3 + [csv.QUOTE_ALL]) * (delimiter != " ")
     ending = rng.choice(["\n", "\n", "\r\n", "\r"])
     writer = csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator=ending)
-    words = ["a", "b"] if delimiter == " " else rng.sample(WORDS, 3)
+    words = ["a", "b", "c\xa0d", "e\x1c"] if delimiter == " " else rng.sample(WORDS, 3)
     writer.writerow(["p0", "p1", "p2", "label", "note"])
     for _ in range(12):
         writer.writerow([*(_number(rng) for _ in range(3)), rng.randrange(3), rng.choice(words)])
@@ -173,3 +173,13 @@ def test_a_column_for_each_class(kinds, both_ways, monkeypatch):
         monkeypatch.setattr(output_batches.OutputBatches, "_class_columns", lambda *_: {})
     assert written[0] == written[1]
     assert bool(both_ways.taken[True]) == (last in (first, "null"))
+
+
+@pytest.mark.parametrize("last", ["", "# A comment sends the lines down the slow path.\n"])
+def test_a_no_break_space_separates_only_where_a_row_needs_it(last, mep):
+    lines = ["name a b", "Rome 2.0 3.0", "Oslo 2.0 3.0", "New\xa0York 2.0 3.0", "Bern 2.0 3.0"]
+    for between in (" ", "\xa0"):
+        lines[-1] = lines[-1].replace(" ", between)
+        Path("in.txt").write_text("\n".join([*lines, last]))
+        mep("project in.txt:a,b --positive-columns 0 --margin 1 -o out.txt")
+        assert Path("out.txt").read_text().endswith("New\xa0York 3.0 2.0\nBern 3.0 2.0\n")

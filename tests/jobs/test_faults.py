@@ -237,3 +237,8 @@ time.sleep(600)
     source.kill()
     source.wait()
     assert done.returncode == 2 and words in done.stderr, done.stderr
+
+
+def test_a_parquet_stream_that_fails_early_is_not_taken_for_an_empty_shard(piped):
+    np.save("s.npy", [[np.nan, 0]])
+    assert piped("project s.npy --top 1 --margin 1 --to parquet -o -", status=2) == b"PAR1"

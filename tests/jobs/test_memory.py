@@ -8,7 +8,7 @@ import pytest
 from support.cases import digits_like, expected
 from support.files import WRITERS, write_stream
 
-from mep_cli.formats.arrow import ipc
+from mep_cli.formats.arrow import ipc, parquet_writer
 from mep_cli.formats.interface import CHUNK_BYTES
 from mep_cli.formats.tables.table import Table
 from mep_cli.jobs.solving import jitted
@@ -100,3 +100,12 @@ def test_many_widths_share_few_programs(mep, caplog, tmp_path):
     assert caplog.text.count("Finished XLA compilation") == 5
     for n, (scores, _, mask) in list(cases.items())[-2:]:
         assert np.load(f"out/{n}.npy").tolist() == expected(scores, mask).tolist()
+
+
+def test_a_row_group_counts_the_dictionaries_that_it_holds(mep, monkeypatch):
+    monkeypatch.setattr(parquet_writer, "_ROW_GROUP_BYTES", 10_000)
+    texts = [pa.array([letter * 6000]).dictionary_encode() for letter in "abcd"]
+    batches = [pa.record_batch({"a": [2.0], "b": [3.0], "text": text}) for text in texts]
+    write_stream("in", pa.Table.from_batches(batches))
+    mep("project in --top 1 --margin 1 -o out.parquet")
+    assert pq.read_metadata("out.parquet").num_row_groups == 2

@@ -16,7 +16,7 @@ def _heaviest(batch: pa.RecordBatch) -> float:
     return 1.25 * chunk_bytes(batch.num_columns)
 
 
-def weight_of(batch: pa.RecordBatch) -> int:
+def _weight(batch: pa.RecordBatch) -> int:
     """In bytes, less the dictionaries, which its neighbours share."""
     if batch.num_columns > _WIDE:
         # This bound is quick to find. It is too high only if the batch is a slice of a larger one.
@@ -28,9 +28,9 @@ def weight_of(batch: pa.RecordBatch) -> int:
 
 def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """For as long as that helps: slices of string views weigh as much as the whole."""
-    if batch.num_rows > 1 and (whole := weight_of(batch)) > _heaviest(batch):
+    if batch.num_rows > 1 and (whole := _weight(batch)) > _heaviest(batch):
         halves = batch.slice(0, batch.num_rows // 2), batch.slice(batch.num_rows // 2)
-        if sum(map(weight_of, halves)) < 1.5 * whole:
+        if sum(map(_weight, halves)) < 1.5 * whole:
             for half in halves:
                 yield from _halved(half)
             return
@@ -38,9 +38,7 @@ def _halved(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 
 def split(batch: pa.RecordBatch, plan: ReadPlan) -> Iterator[pa.RecordBatch]:
-    step = plan.items_per_block(
-        weight_of(batch) / max(1, batch.num_rows), columns=batch.num_columns
-    )
+    step = plan.items_per_block(_weight(batch) / max(1, batch.num_rows), columns=batch.num_columns)
     for start in range(0, batch.num_rows, step):
         part = batch.slice(start, step)
         yield from [part] if plan.chunk_rows else _halved(part)  # Its items may differ in size.
@@ -69,7 +67,7 @@ def resized(batches: Iterable[pa.RecordBatch], plan: ReadPlan) -> Iterator[pa.Re
         if not batch.num_rows:
             continue
         held.append(batch)
-        rows, weight = rows + batch.num_rows, weight + weight_of(batch)
+        rows, weight = rows + batch.num_rows, weight + _weight(batch)
         if 2 * rows > plan.items_per_block(weight / rows, columns=batch.num_columns):
             for whole in joined(held):
                 yield from split(whole, plan) if plan.chunk_rows else _halved(whole)

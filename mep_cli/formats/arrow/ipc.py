@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import nullcontext
-from typing import Any
 
 import pyarrow as pa
 
@@ -20,10 +19,10 @@ from mep_cli.storage.reader import ByteReader
 _FEATHER_END = 10  # The size of the footer, and the magic.
 
 
-def _validated(data: Any) -> Any:
-    """A batch or a table, whose offsets are safe to follow."""
-    data.validate(full=True)
-    return data
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Its offsets are then safe to follow."""
+    batch.validate(full=True)
+    return batch
 
 
 class IpcFile(ArrowTable):
@@ -83,9 +82,7 @@ class IpcFile(ArrowTable):
     ) -> Iterator[pa.RecordBatch]:
         while True:
             if not self._has_dictionaries and (stream := messages.take_small_batches()):
-                yield from batching.joined(
-                    _validated(pa.ipc.open_stream(stream).read_all()).to_batches()
-                )
+                yield from batching.joined(list(map(_validated, pa.ipc.open_stream(stream))))
             try:
                 yield _validated(arrow.read_next_batch())
             except StopIteration:

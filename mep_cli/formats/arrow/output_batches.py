@@ -104,3 +104,11 @@ class OutputBatches:
             for place in range(len(self.columns.slots))
         ]
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+
+    def bytes_in(self, batch: pa.RecordBatch) -> int:
+        """As `batch.nbytes`, which is slow on thousands of columns."""
+        if not self._is_one_plain_type:
+            return int(batch.nbytes)
+        classes = self.columns.class_places
+        others = batch.select(sorted(set(range(batch.num_columns)) - set(classes)))
+        return int(others.nbytes + len(classes) * batch.column(classes[0]).nbytes)

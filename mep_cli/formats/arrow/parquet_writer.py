@@ -6,7 +6,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mep_cli.formats.arrow.batching import weight_of
 from mep_cli.formats.arrow.output_batches import OutputBatches
 from mep_cli.formats.arrow.parquet import ParquetFile, leaves_of
 from mep_cli.formats.arrow.types import without_views
@@ -84,10 +83,11 @@ class ParquetWriter(Writer):
                 raise MepError(
                     f"{sink.name}: Parquet cannot hold a column ({error}). Write Arrow instead."
                 ) from None
+            self._buffer.flush()  # A stream that failed while it was empty would pass for no rows.
 
     def write(self, blocks: Sequence[Block]) -> None:
         self._pending.append(self._batches.batch(blocks))
-        self._pending_bytes += weight_of(self._pending[-1])
+        self._pending_bytes += self._batches.bytes_in(self._pending[-1])
         if self._pending_bytes >= _ROW_GROUP_BYTES or len(self._pending) >= 4096:
             self._flush()
         if (

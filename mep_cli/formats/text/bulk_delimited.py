@@ -25,8 +25,7 @@ class Split(NamedTuple):
 
 
 def _split_at_spaces(data: bytes, width: int) -> Split | None:
-    # Python takes more characters for white space than Arrow does.
-    if not data.isascii() or any(sign in data for sign in b'"\x1c\x1d\x1e\x1f'):
+    if QUOTE in data:
         return None
     cells = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(spans.lines_of(data)))
     is_regular = (leaf_values(cells.value_lengths())[0] == width).all()

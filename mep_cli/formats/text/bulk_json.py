@@ -75,6 +75,7 @@ def _trimmed(data: bytes, starts: np.ndarray, ends: np.ndarray) -> Cells:
 class Splitter:
     def __init__(self, names: Sequence[str]) -> None:
         self._width = len(names) + 1
+        # Each key has two spellings, since some writers escape all that is not ASCII.
         spellings = [
             json.dumps(name, ensure_ascii=escaped)
             for name in names
@@ -106,7 +107,7 @@ class Splitter:
         firsts = np.arange(0, len(lines) * self._width, self._width)
         empty = len(values.pool) - 1
         order = np.full(len(lines) * self._width, empty)
-        order[firsts.repeat(members) + (spelling >> 1)] = values.places
+        order[firsts.repeat(members) + spelling // 2] = values.places
         has_repeated_key = np.count_nonzero(order != empty) < len(values)
         return None if has_repeated_key else Cells(values.pool, order)
 

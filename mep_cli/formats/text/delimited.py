@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from itertools import takewhile
 
 import numpy as np
@@ -196,7 +197,7 @@ class DelimitedFile(TextTable):
         """The run's whole items, and the lines of a last one whose quote is still open."""
         cells, written, numbers, used = [], [], [], len(run.lines)
         try:
-            for item in self.dialect.splitter.items(run.lines):
+            for item in replace(self.dialect.splitter, width=self.dialect.width).items(run.lines):
                 if self._is_comment(item):
                     self._comments += 1
                     continue

@@ -1,5 +1,6 @@
 """Writes JSON Lines."""
 
+from itertools import accumulate
 from typing import TypeGuard
 
 import numpy as np
@@ -26,7 +27,7 @@ class JsonLinesWriter(TextWriter):
         self._bare = not is_named and len(layout.results) == 1 and all(s.part for s in self.slots)
         # The last slot stands for the members that the first lines lack, which have their keys.
         keys = [*(key_text(slot.name) for slot in self.slots), ""]
-        self._signs = strings([*(f", {key}" for key in keys), *keys, "{", "}\n"])
+        self._first_keys, self._later_keys = strings(keys), strings([f", {key}" for key in keys])
 
     def values(self, block: Block) -> pa.Array:
         return value_cells(block, "null", as_json=True)
@@ -58,19 +59,21 @@ class JsonLinesWriter(TextWriter):
         if self._bare:
             return glue(list_cells(filled.blocks[0]), "\n")
         cells, late = self.all_cells(filled), self._late_members(filled)
-        pool = pa.concat_arrays([cells.pool, late, self._signs])
-        count, width, first_sign = len(late), len(self.slots) + 1, len(cells.pool) + len(late)
+        parts = [cells.pool, late, self._first_keys, self._later_keys, strings(["{", "}\n"])]
+        pool, count, width = pa.concat_arrays(parts), len(late), len(self.slots) + 1
+        late_at, first_keys_at, later_keys_at, braces_at, _ = accumulate(map(len, parts))
 
         # Between its braces, a line has a key and a cell for each member that is there.
         order = np.empty((count, 2 * width + 2), np.int64)
         keys, members = order[:, 1:-1:2], order[:, 2::2]
-        order[:, 0], order[:, -1] = len(pool) - 2, len(pool) - 1
+        order[:, 0], order[:, -1] = braces_at, braces_at + 1
         members[:, :-1] = cells.places.reshape(count, width - 1)
-        members[:, -1] = np.arange(len(cells.pool), first_sign)
+        members[:, -1] = late_at + np.arange(count)
         is_there = np.ones(order.shape, bool)
         is_there[:, 1:-1:2] = is_there[:, 2::2] = are_filled(pool).take(members)
-        keys[...] = first_sign + np.arange(width)
-        keys[np.arange(count), is_there[:, 2::2].argmax(axis=1)] += width  # The first has no comma.
+        keys[...] = later_keys_at + np.arange(width)
+        first = is_there[:, 2::2].argmax(axis=1)
+        keys[np.arange(count), first] = first_keys_at + first
         return pool.take(from_numpy(order[is_there]))
 
     def finish(self) -> None:

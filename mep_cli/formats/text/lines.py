@@ -79,9 +79,8 @@ class Lines:
     def as_it_was_encoded(self, text: memoryview) -> bytes | memoryview:
         if not self._is_windows:
             return text
-        return codecs.charmap_encode(str(text, "utf-8"), "replace", codecs.charmap_build(_WINDOWS))[
-            0
-        ]
+        table = codecs.charmap_build(_WINDOWS)
+        return codecs.charmap_encode(str(text, "utf-8"), "replace", table)[0]
 
     def _unreadable(self) -> MepError:
         return MepError(

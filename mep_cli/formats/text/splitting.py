@@ -16,6 +16,7 @@ _INSIDE_QUOTES = r'(?:[^"]++|"")*+'
 _OPEN = re.compile(rf' *"{_INSIDE_QUOTES}')
 _CLOSED = re.compile(rf' *"({_INSIDE_QUOTES})" *')
 _STAYS_OPEN = re.compile(_INSIDE_QUOTES)
+_BETWEEN_ASCII_SPACES = re.compile(r"\S+", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ def _are_rows_alike(first: list[str], second: list[str]) -> bool:
 class Splitter:
     delimiter: str
     quote: Quote | None = None  # If None, a quote that would swallow a whole row is text.
+    width: int | None = None  # The cells of a row, once that is known.
 
     @cached_property
     def _cell(self) -> re.Pattern[str]:
@@ -65,7 +67,9 @@ class Splitter:
 
     def _plain_cells(self, line: str) -> list[str]:
         if self.delimiter == SPACES:
-            return line.split()
+            # A no-break space is part of its cell, unless the row needs it as a separator.
+            cells = _BETWEEN_ASCII_SPACES.findall(line)
+            return cells if len(cells) == self.width else line.split()
         return line.rstrip("\r\n").split(self.delimiter)
 
     def _written_cells(self, text: str) -> list[str]:
