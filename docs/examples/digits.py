@@ -3,7 +3,7 @@
     pip install '.[examples]'
     python docs/examples/digits.py
 
-It prints the tables of docs/training.md and saves digits.png in the current folder.
+It prints the tables of docs/results/digits.md.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from matplotlib.figure import Figure
+from reporting import cell, print_table
 from sklearn.datasets import load_digits
 
 import mep_cli
@@ -114,7 +114,7 @@ def run_seed(
     accuracies, norms = {}, {}
     for name, loss in (LOSSES | {"squared error to L1 targets": drifting}).items():
         layers, history = train(loss, steps, seed, x, y)
-        accuracies[name] = [accuracy(layers, *test, bits) for bits in (None, 4, 3)]
+        accuracies[name] = [accuracy(layers, *test, bits) for bits in (None, 4)]
         norms[name] = np.asarray(history)
 
     def distil(teacher: Layers, labels: np.ndarray) -> list[float]:
@@ -135,76 +135,32 @@ def run_seed(
     return accuracies, norms, students
 
 
-def mean_and_error(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return values.mean(axis=0), values.std(axis=0, ddof=1) / np.sqrt(len(values))
-
-
-def cells(values: np.ndarray) -> str:
-    return " | ".join(
-        f"{mean:.1f} ± {error:.1f}" for mean, error in zip(*mean_and_error(values), strict=True)
-    )
-
-
 def first_zero(norms: np.ndarray) -> str:
     steps = [int(np.argmax(run == 0)) for run in norms if (run == 0).any()]
     return f"{np.median(steps):.0f} ({len(steps)} of {len(norms)} seeds)" if steps else "never"
-
-
-def plot(accuracies: dict[str, np.ndarray], norms: dict[str, np.ndarray], path: str) -> None:
-    figure = Figure(figsize=(10, 3.6), layout="constrained")
-    left, right = figure.subplots(1, 2)
-    for place, name in enumerate(LOSSES):
-        mean, error = mean_and_error(accuracies[name])
-        left.errorbar(np.arange(3) + (place - 1.5) / 8, mean, error, fmt="o", capsize=3, label=name)
-        history = norms[name][0]
-        stop = int(np.argmax(history == 0)) or len(history)
-        (line,) = right.semilogy(
-            history[:stop], linewidth=1, linestyle=":" if name == "hinge" else "-"
-        )
-        if stop < len(history):
-            right.plot(
-                stop,
-                history[stop - 1],
-                "X",
-                color=line.get_color(),
-                markersize=9,
-                markeredgecolor="white",
-            )
-    left.set(xticks=range(3), xticklabels=["float32", "int4 weights", "int3 weights"])
-    left.set(ylabel="held-out accuracy (%)", title="Mean and standard error")
-    right.set(
-        xlabel="step", ylabel="gradient norm", title="First seed; a cross marks the first exact 0"
-    )
-    left.legend(frameon=False)
-    for axes in (left, right):
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path, dpi=110)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=8)
     parser.add_argument("--steps", type=int, default=1500)
-    parser.add_argument("--plot", default="digits.png")
     options = parser.parse_args()
     runs = [run_seed(seed, options.steps) for seed in range(options.seeds)]
     accuracies, norms, students = (
         {name: np.array([run[name] for run in part]) for name in part[0]}
         for part in zip(*runs, strict=True)
     )
-    print(
-        "| Loss | float32 | int4 | int3 | Step of the first zero gradient (median) "
-        "|\n|---|---|---|---|---|"
+    print_table(
+        ["Loss", "Accuracy, %", "With 4-bit weights", "Step of the first zero gradient (median)"],
+        (
+            [name, *map(cell, found.T), first_zero(norms[name])]
+            for name, found in accuracies.items()
+        ),
     )
-    for name in accuracies:
-        print(f"| {name} | {cells(accuracies[name])} | {first_zero(norms[name])} |")
-    print(
-        "\n| Teacher | Teacher's accuracy | Student of its logits | Student of the targets "
-        "|\n|---|---|---|---|"
+    print_table(
+        ["Teacher", "Teacher's accuracy", "Student of its logits", "Student of the targets"],
+        ([name, *map(cell, found.T)] for name, found in students.items()),
     )
-    for name, values in students.items():
-        print(f"| {name} | {cells(values)} |")
-    plot(accuracies, norms, options.plot)
 
 
 if __name__ == "__main__":

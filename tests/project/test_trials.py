@@ -1,0 +1,46 @@
+"""The scripts behind docs/results/ run, at a small size, and their models learn."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def trial(root, tmp_path):
+    """Runs a script. Gives a function from the start of a table's line to the means on it."""
+
+    def run(script, *arguments):
+        command = [sys.executable, root / "docs/examples" / script, "--seeds", "2", *arguments]
+        printed = subprocess.check_output(command, cwd=tmp_path, encoding="utf-8")
+
+        def means(start):
+            line = re.search(rf"^\| {start} \|.*±.*", printed, re.MULTILINE)[0]
+            return [float(mean) for mean in re.findall(r"([\d.]+) ±", line)]
+
+        return means
+
+    return run
+
+
+def test_digits(trial):
+    assert trial("digits.py", "--steps", "150")("MEP L2")[0] > 90
+
+
+def test_a_margin_keeps_a_router_from_flipping(trial, tmp_path):
+    means = trial("router.py", "--steps", "100", "--margins", "0.5")
+    assert means(r"MEP \| 0.5 \| 4.0")[1] < means("none")[1]
+    assert (tmp_path / "router.png").exists()
+
+
+def test_retrieval(trial, tmp_path):
+    folder = Path(matplotlib.get_data_path(), "fonts/ttf")  # These are on every machine.
+    fonts = [folder / f"DejaVu{name}.ttf" for name in ("Sans", "Sans-Bold", "Serif", "Serif-Bold")]
+    means = trial("retrieval.py", "--classes", "400", "--fonts", *fonts)
+    assert all(means(head)[0] > 25 for head in ("softmax", "MEP", "MEP, sampled"))  # Chance is 0.5.
+    assert (tmp_path / "retrieval.png").exists()
