@@ -9,6 +9,7 @@ from typing import TypeVar
 from mep_cli.formats.interface import CHUNK_BYTES, chunk_bytes
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.inputs.chunks import Chunk
+from mep_cli.jobs.solving.environment import end_start_up
 
 T = TypeVar("T")
 
@@ -60,6 +61,7 @@ def overlapped(
     arrays: Arrays, chunks: Iterable[Chunk], work: Callable[[Chunk], T]
 ) -> Iterator[Iterator[T]]:
     """The result of `work` for each chunk. Reading, working and the caller all run at once."""
+    end_start_up()
     if arrays.is_small:
         yield map(work, chunks)
         return

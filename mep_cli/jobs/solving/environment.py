@@ -4,6 +4,9 @@ import gc
 import os
 from contextlib import suppress
 
+_USUAL_THRESHOLDS = gc.get_threshold()
+_WHILE_STARTING = 1_000_000  # New objects between two collections of garbage.
+
 
 def share_the_gpu() -> None:
     """JAX would otherwise take most of one, and a second mep beside this would not fit.
@@ -18,7 +21,14 @@ def start_quickly() -> None:
     # OpenBLAS's threads would spin for a tenth of a second, on cores that we need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     # Imports make many objects and no garbage, and the collector would go through them all.
-    gc.set_threshold(100_000)
+    gc.set_threshold(_WHILE_STARTING)
+
+
+def end_start_up() -> None:
+    """From here on garbage is collected as usual, or each shard's files would pile up."""
+    if gc.get_threshold()[0] == _WHILE_STARTING:
+        gc.freeze()
+        gc.set_threshold(*_USUAL_THRESHOLDS)
 
 
 def keep_freed_memory() -> None:
