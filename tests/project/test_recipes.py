@@ -45,7 +45,7 @@ def test_the_trainer_learns_the_next_token(run_recipe):
 
 
 def test_sentence_transformers_learn_the_pairs(run_recipe):
-    from sentence_transformers.models import StaticEmbedding
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
     from tokenizers import Tokenizer, models
 
     transformers.set_seed(0)
