@@ -27,6 +27,7 @@ MARGIN = 1.0
 SIZES = (64, 64, 10)
 TRAINING_IMAGES = 1200
 TEACHER_IMAGES = 150
+CORRECTIONS = (1, 4, 16)  # Each is tried as a margin, and as a constant to add to the true logit.
 
 Layers = list[tuple[jax.Array, jax.Array]]
 Loss = Callable[[jax.Array, jax.Array], jax.Array]
@@ -91,12 +92,12 @@ def accuracy(
     return 100 * float(np.mean(forward(layers, images).argmax(axis=-1) == labels))
 
 
-def precompute(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+def precompute(logits: np.ndarray, labels: np.ndarray, margin: float) -> np.ndarray:
     """The teacher's logits, moved by the command line until the labels lead by the margin."""
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder, "logits.npy"), logits)
         np.save(Path(folder, "labels.npy"), labels)
-        command = f"project logits.npy --labels labels.npy --margin {MARGIN} -q".split()
+        command = f"project logits.npy --labels labels.npy --margin {margin} -q".split()
         subprocess.run([sys.executable, "-m", "mep_cli", *command], cwd=folder, check=True)
         return np.load(Path(folder, "logits.mep.npy"))
 
@@ -117,21 +118,25 @@ def run_seed(
         accuracies[name] = [accuracy(layers, *test, bits) for bits in (None, 4)]
         norms[name] = np.asarray(history)
 
-    def distil(teacher: Layers, labels: np.ndarray) -> list[float]:
+    def distil(teacher: Layers, labels: np.ndarray) -> dict[str, float]:
         logits = np.asarray(forward(teacher, x))
-        students = (
-            train(squared_error, steps, seed, x, t)[0] for t in (logits, precompute(logits, labels))
-        )
-        return [accuracy(layers, *test) for layers in (teacher, *students)]
+        targets = {"student of its logits": logits}
+        for size in CORRECTIONS:
+            targets[f"student of their projection, margin {size}"] = precompute(
+                logits, labels, size
+            )
+            is_true = np.eye(SIZES[-1], dtype=np.float32)[labels]
+            targets[f"student of them, plus {size} for the label"] = logits + size * is_true
+        students = {name: train(squared_error, steps, seed, x, t)[0] for name, t in targets.items()}
+        models = {"the teacher": teacher} | students
+        return {name: accuracy(layers, *test) for name, layers in models.items()}
 
     cross_entropy = LOSSES["cross-entropy"]
     noisy = np.where(rng.random(len(y)) < 0.1, (y + rng.integers(1, 10, len(y))) % 10, y)
     weak = train(cross_entropy, 100, seed, x[:TEACHER_IMAGES], y[:TEACHER_IMAGES])[0]
     stopped_early = train(cross_entropy, 100, seed, x, noisy)[0]
-    students = {
-        f"saw {TEACHER_IMAGES} images; labels are right": distil(weak, y),
-        "saw all images; 10% of labels are wrong": distil(stopped_early, noisy),
-    }
+    of_weak, of_noisy = distil(weak, y), distil(stopped_early, noisy)
+    students = {name: [of_weak[name], of_noisy[name]] for name in of_weak}
     return accuracies, norms, students
 
 
@@ -158,7 +163,7 @@ def main() -> None:
         ),
     )
     print_table(
-        ["Teacher", "Teacher's accuracy", "Student of its logits", "Student of the targets"],
+        ["Model", "Weak teacher, right labels", "Good teacher, 10% wrong labels"],
         ([name, *map(cell, found.T)] for name, found in students.items()),
     )
 

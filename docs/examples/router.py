@@ -30,7 +30,7 @@ WINDOW, WIDTH, LAYERS, CHARACTERS = 8, 64, 3, 128
 EXPERTS, EXPERT_WIDTH, CHOSEN = 16, 16, 2
 BATCH, TEST_TOKENS = 256, 20_000
 BALANCE_WEIGHT = 0.01
-PRECISIONS = {"bfloat16": jnp.bfloat16, "float8": jnp.float8_e4m3fn}
+PRECISIONS = ("bfloat16", "float8")
 
 Model = dict[str, jax.Array]
 
@@ -94,12 +94,13 @@ def new_model(key: jax.Array) -> Model:
 
 
 def rounded(values: jax.Array, precision: str | None) -> jax.Array:
-    """float8 has a narrow range, so there the tensor is scaled to fill it."""
     if precision is None:
         return values
-    dtype = PRECISIONS[precision]
-    scale = jnp.abs(values).max() / float(jnp.finfo(dtype).max) if precision == "float8" else 1
-    return (values / scale).astype(dtype).astype(values.dtype) * scale
+    if precision == "bfloat16":  # Under jit, XLA may drop a cast to bfloat16 and back.
+        return jax.lax.reduce_precision(values, exponent_bits=8, mantissa_bits=7)
+    # float8 has a narrow range, so the tensor is scaled to fill it.
+    scale = jnp.abs(values).max() / float(jnp.finfo(jnp.float8_e4m3fn).max)
+    return (values / scale).astype(jnp.float8_e4m3fn).astype(values.dtype) * scale
 
 
 def normalised(states: jax.Array) -> jax.Array:

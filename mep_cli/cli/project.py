@@ -50,7 +50,11 @@ def project(
     ] = None,
     levels: Annotated[
         bool,
-        typer.Option("--levels", help="Write each row's floor and ceiling instead of the targets."),
+        typer.Option(
+            "--levels",
+            help="Instead of the targets, write two numbers a row: the floor that positives rise "
+            "to, and the ceiling that negatives drop to.",
+        ),
     ] = False,
     sparse: options.Sparse = None,
     dtype: Annotated[

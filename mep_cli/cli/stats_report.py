@@ -137,15 +137,15 @@ def _say_flips(report: dict[str, Any]) -> None:
 
 def _say_worst(worst: list[dict[str, Any]]) -> None:
     say("")
-    say("Worst rows, which often have wrong labels")
+    say("Worst rows, with the columns of their least positive and greatest negative")
     titles = {
         "shard": "shard",
         "row": "row",
         "key": "key",
         "gap": "gap",
-        "positive": "least positive",
+        "positive": "positive",
         "positive_id": "its id",
-        "negative": "greatest negative",
+        "negative": "negative",
         "negative_id": "its id",
     }
     keys = [key for key in titles if worst[0].get(key) is not None]

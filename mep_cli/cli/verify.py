@@ -47,7 +47,10 @@ def verify(
     move: Annotated[
         options.MoveName | None, typer.Option(help="With --scores: the side that was moved.")
     ] = None,
-    bounds: options.Bounds = None,
+    bounds: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LO HI", help="The bounds that the targets must lie within."),
+    ] = None,
     levels: Annotated[
         bool | None,
         typer.Option(

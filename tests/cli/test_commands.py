@@ -16,6 +16,7 @@ from support.processes import shell
 from mep_cli import __version__
 from mep_cli.cli.project import FormatName
 from mep_cli.formats.registry import FORMATS
+from mep_cli.jobs.solving import jitted
 from mep_cli.kernels.native import loader
 
 JOB = "project s.npy --mask m.npy"
@@ -54,6 +55,7 @@ def test_without_the_native_kernel_the_summary_says_why(mep, refused, sample, mo
 
 @pytest.mark.parametrize("norm", ["l2", "l1"])
 def test_any_chunk_size_gives_the_same_bits_and_compiles_once(norm, mep, caplog):
+    jitted._kernel_for.cache_clear()  # Or an earlier test may have compiled it.
     scores, mask = hard_rows(3001, np.float32, copies=2)
     np.save("s.npy", scores)
     np.save("m.npy", mask)

@@ -13,6 +13,8 @@ from support.folders import make_shards, outputs
 from support.oracles import assert_same_bits
 from support.processes import start, wait_until
 
+from mep_cli.jobs.solving import jitted
+
 JOB = "project in --labels :y --margin 0.3"
 NAMES = ["split=a/part-2.parquet", "split=a/part-10.parquet", "split=b/part-0.parquet"]
 
@@ -88,6 +90,7 @@ def test_killed_and_resumed_by_two_processes_equals_unbroken(mep):
 
 
 def test_paired_datasets_compile_once(mep, refused, caplog):
+    jitted._kernel_for.cache_clear()  # Or an earlier test may have compiled it.
     os.mkdir("s"), os.mkdir("m")
     cases = [digits_like(5 + 900 * i, 41, seed=i) for i in range(4)]
     for i, (scores, _, mask) in enumerate(cases):

@@ -1,10 +1,12 @@
 """The scripts behind docs/results/ run, at a small size, and their models learn."""
 
+import importlib
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import matplotlib
 import pytest
 
@@ -44,3 +46,15 @@ def test_retrieval(trial, tmp_path):
     means = trial("retrieval.py", "--classes", "400", "--fonts", *fonts)
     assert all(means(head)[0] > 25 for head in ("softmax", "MEP", "MEP, sampled"))  # Chance is 0.5.
     assert (tmp_path / "retrieval.png").exists()
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float8"])
+def test_the_compiler_keeps_the_routers_rounding(precision, root, monkeypatch):
+    monkeypatch.syspath_prepend(root / "docs/examples")
+    router = importlib.import_module("router")
+    model = router.new_model(jax.random.key(0))
+    windows = jax.random.randint(jax.random.key(1), (64, router.WINDOW), 0, router.CHARACTERS)
+    exact, compiled = (router.forward(model, windows, each)[1][0] for each in (None, precision))
+    with jax.disable_jit():
+        step_by_step = router.forward(model, windows, precision)[1][0]
+    assert abs(compiled - step_by_step).mean() < abs(compiled - exact).mean() / 10
