@@ -8,7 +8,6 @@ from mep_cli.jobs.destination import Destination
 from mep_cli.jobs.inputs.opening import open_arrays
 from mep_cli.jobs.inputs.sources import Sources
 from mep_cli.jobs.solving.operation import Operation
-from mep_cli.rules.dtypes import dtype_named
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note
 from mep_cli.storage import paths
@@ -36,7 +35,7 @@ def _dense_bytes(sources: Sources, operation: Operation, destination: Destinatio
         embeddings = arrays.products.embeddings
         # Without a count of rows, a number is taken to need its own size in the file.
         rows = arrays.rows or _file_bytes(largest) / (width * embeddings.dtype.itemsize)
-        itemsize = (dtype_named(operation.dtype) if operation.dtype else arrays.dtype).itemsize
+        itemsize = operation.dtype_or(arrays.dtype).itemsize
         named = FORMATS.get(destination.format or "") or by_suffix(destination.path or "")
         if (named or FORMATS[embeddings.file.format]).is_text:
             itemsize = _TEXT_BYTES

@@ -95,10 +95,10 @@ class ByteReader:
             self._peeked += part[:got]
         return self._peeked[:count]
 
-    def peek_some(self, limit: int = _READ_BYTES) -> bytes:
-        """Whatever has arrived, up to about `limit` bytes. It waits only if nothing has."""
+    def peek_some(self) -> bytes:
+        """Whatever has arrived. It waits only if nothing has."""
         if not self._peeked:
-            part = memoryview(bytearray(limit))
+            part = memoryview(bytearray(_READ_BYTES))
             self._peeked = bytes(part[: self._fill(part, self.position)])
         return self._peeked
 

@@ -21,9 +21,9 @@ def text(value: str) -> pa.Scalar:
     return strings([value])[0]
 
 
-def glue(*parts: pa.Array | str, between: str = "") -> pa.Array:
+def glue(*parts: pa.Array | str) -> pa.Array:
     arrays = (text(part) if isinstance(part, str) else part for part in parts)
-    return pc.binary_join_element_wise(*arrays, text(between), null_handling="skip")
+    return pc.binary_join_element_wise(*arrays, text(""), null_handling="skip")
 
 
 def put(cells: pa.Array, where: np.ndarray | None, value: str | pa.Array) -> pa.Array:

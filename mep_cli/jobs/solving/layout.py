@@ -9,7 +9,7 @@ from mep_cli.formats.interface import Layout, Result
 from mep_cli.jobs.inputs.arrays import Arrays
 from mep_cli.jobs.solving.operation import Operation
 from mep_cli.jobs.solving.sparse import ID_DTYPE
-from mep_cli.rules.dtypes import dtype_named, is_float, working_dtype
+from mep_cli.rules.dtypes import is_float, working_dtype
 from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.marks import Shape
 
@@ -30,7 +30,7 @@ def _metadata(operation: Operation, dtype: np.dtype) -> dict[str, str]:
 
 
 def layout_for(arrays: Arrays, operation: Operation, added_name: str | None) -> Layout:
-    dtype = dtype_named(operation.dtype) if operation.dtype else arrays.dtype
+    dtype = operation.dtype_or(arrays.dtype)
     if operation.margin is not None:
         operation.movement.check_room(
             enforced_margin(operation.margin, working_dtype(dtype)), dtype

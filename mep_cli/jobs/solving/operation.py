@@ -3,7 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+import numpy as np
+
 from mep_cli.kernels.signature import KernelName, Request
+from mep_cli.rules.dtypes import dtype_named
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.rows import Norm
@@ -29,6 +32,9 @@ class Operation:
     def request(self) -> Request:
         levels = self.levels or self.sparse is not None
         return Request(self.norm, targets=not levels, levels=levels, movement=self.movement)
+
+    def dtype_or(self, default: np.dtype) -> np.dtype:
+        return dtype_named(self.dtype) if self.dtype else default
 
     def check_sparse(self, sides: Collection[str], spelling: Spelling) -> None:
         for other in ("levels", "ids", "by"):
