@@ -1,3 +1,14 @@
-from mep_cli.cli.main import main
+"""Where the `mep` command starts."""
 
-main()
+from mep_cli.environment import start_quickly
+
+
+def main() -> None:
+    start_quickly()
+    from mep_cli.cli import main
+
+    main.main()
+
+
+if __name__ == "__main__":
+    main()

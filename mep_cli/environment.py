@@ -17,7 +17,7 @@ def share_the_gpu() -> None:
 
 
 def start_quickly() -> None:
-    """It must be called before NumPy is imported."""
+    """It must be called before anything large is imported, and before NumPy."""
     # OpenBLAS's threads would spin for a tenth of a second, on cores that we need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     # Imports make many objects and no garbage, and the collector would go through them all.

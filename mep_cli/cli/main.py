@@ -16,7 +16,7 @@ from mep_cli import __version__
 from mep_cli.cli import bench, commands, heads
 from mep_cli.cli.help import GroupedCommand
 from mep_cli.cli.printing import TROUBLE, complain
-from mep_cli.environment import share_the_gpu, start_quickly
+from mep_cli.environment import share_the_gpu
 from mep_cli.files import cleanup
 from mep_cli.rules.errors import MepError
 
@@ -106,7 +106,6 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> NoReturn:
-    start_quickly()
     share_the_gpu()
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
