@@ -10,6 +10,8 @@ from pathlib import Path
 
 TESTS = [
     "heads/test_fit.py::test_products_on_a_device_of_jax",
+    "jobs/test_retrieval.py::test_none_is_its_own_positive_in_a_shortlist",
+    "jobs/test_retrieval.py::test_shortlists_give_what_whole_rows_give",
     "kernels/test_contract.py",
     "kernels/test_cuda.py",
     "kernels/test_limits.py",

@@ -86,9 +86,10 @@ def project_file(
             has_float64 = FLOAT64 in (dtype, inputs.matrix and inputs.dtype)
             engine = engine_for(operation.device, operation.kernel, has_float64)
             # On a CPU, NumPy multiplies all but the whole rows of a matrix that is held.
-            is_cpu, matrix = engine.products.name.startswith("cpu"), inputs.matrix
-            if matrix and not (is_cpu and (batches.has_shortlists or not matrix.is_held)):
-                batches.multiply = engine.products.multiplier_for(matrix)
+            products, matrix = engine.products, inputs.matrix
+            if matrix and not (products.is_cpu and (batches.has_shortlists or not matrix.is_held)):
+                batches.multiply = products.multiplier_for(matrix)
+                batches.search = products.search_for(matrix) if batches.has_shortlists else None
             solver = Solver(inputs, operation, results, placing, engine.solve)
             with overlapped(inputs, batches, solver) as solved:
                 for parts, counts in solved:

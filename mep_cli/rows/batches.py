@@ -18,7 +18,7 @@ from mep_cli.rows.keys import regrouped
 from mep_cli.rows.marks import Labels, PositiveColumns, Unseen, label_marks
 from mep_cli.rows.matches import Matches
 from mep_cli.rows.read import Aligned, read
-from mep_cli.rows.shortlist import Needs, Shortlist
+from mep_cli.rows.shortlist import Needs, Search, Shortlist
 from mep_cli.rows.sides import Sides
 from mep_cli.rows.sources import SIDES
 from mep_cli.rows.values import Lists
@@ -115,7 +115,9 @@ class Batches:
         self._rows = self._lines_read = 0
         self._width = None if inputs.is_long else inputs.shape[-1]
         self._is_ragged = False
-        self.multiply: Callable[[np.ndarray], np.ndarray] | None = None  # Whole rows, on JAX.
+        # For whole rows and for shortlists, unless NumPy is to take the products.
+        self.multiply: Callable[[np.ndarray], np.ndarray] | None = None
+        self.search: Search | None = None
 
     @property
     def classes(self) -> int | None:
@@ -124,7 +126,7 @@ class Batches:
 
     @property
     def has_shortlists(self) -> bool:
-        return bool(self._lengths) and not self.multiply
+        return bool(self._lengths)
 
     def __iter__(self) -> Iterator[Batch]:
         for aligned in aligned_batches(self._inputs, self._lines, self._carried, self._sides):
@@ -161,7 +163,7 @@ class Batches:
         if not matrix:
             return Batch(aligned, stored, list(self._of_scores(floats, sides)))
         tiles = self._of_embeddings(floats.filled(width).padded(width), sides, self._rows)
-        if matrix.is_held and (self.has_shortlists or len(rows) <= matrix.tile_rows):
+        if self.search or (matrix.is_held and (self._lengths or len(rows) <= matrix.tile_rows)):
             tiles = chain(list(islice(tiles, 1)), tiles)  # While the last batch is being solved.
         return Batch(aligned, stored, tiles)
 
@@ -206,7 +208,7 @@ class Batches:
             is_all = len(rows) == len(vectors)
             return {use: side if is_all else side.of_rows(rows) for use, side in sides.items()}
 
-        for length in self._lengths if self.has_shortlists else ():
+        for length in self._lengths:
             tried, left = left, left[:0]
             for rows in _split(tried, shortlist.rows_at_a_time(length)):
                 chunk = self._shortlisted(rows, vectors[rows], sides_of(rows), first_row, length)
@@ -240,7 +242,8 @@ class Batches:
             return None
         named += [groups.members(sides["groups"].values)] if groups else []
         columns = np.hstack([np.full((len(rows), 1), -1), *(n.padded(filler=-1) for n in named)])
-        found = Shortlist.of(matrix, matrix.scaled(vectors), columns, length, needs.low)
+        scaled = matrix.scaled(vectors)
+        found = Shortlist.of(matrix, scaled, columns, length, needs.low, self.search)
         real = found.columns < len(matrix.vectors)
         chunk = self._chunk(rows, found.scores, sides, first_row, real, found)
         margin = (

@@ -9,6 +9,7 @@ import numpy as np
 from mep_cli.kernels.native import c_call, loader
 from mep_cli.kernels.signature import Kernel, KernelName
 from mep_cli.rows.embeddings import ClassMatrix
+from mep_cli.rows.shortlist import Search
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note
 
@@ -23,9 +24,21 @@ class Products(NamedTuple):
     def multiplier_for(self, matrix: ClassMatrix) -> Callable[[np.ndarray], np.ndarray]:
         if self.device is None:
             return matrix.multiply
-        from mep_cli.rows.jitted import multiplier_for
+        from mep_cli.rows.multiplier import multiplier_for
 
         return multiplier_for(matrix, self.device)
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.name.startswith("cpu")
+
+    def search_for(self, matrix: ClassMatrix) -> Search | None:
+        """On a CPU, NumPy's is quicker."""
+        if self.is_cpu:
+            return None
+        from mep_cli.rows.multiplier import multiplier_for
+
+        return multiplier_for(matrix, self.device).search
 
     def multiplier(self, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         return self.multiplier_for(ClassMatrix("the head", weights, None, False, np.inf))

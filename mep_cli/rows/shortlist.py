@@ -4,9 +4,12 @@ A negative that stays where it is has no say in the level. So a row's positives 
 negatives give the targets of the whole row, if those that are left out are too low to move.
 """
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from operator import methodcaller
+from typing import NamedTuple
 
 import numpy as np
 
@@ -52,6 +55,25 @@ def rows_at_a_time(length: int) -> int:
     return min(ROWS, max(1, _LISTED // length))
 
 
+class Sought(NamedTuple):
+    embeddings: np.ndarray
+    # Of the entries that are named, each once, by rising column.
+    rows: np.ndarray
+    columns: np.ndarray
+    length: int  # About so many others are sought in each row.
+    wants_lowest: bool
+
+
+class Found(NamedTuple):
+    # Runs of rows, columns and scores: the named entries, and the others that are above the bar.
+    entries: list[tuple[np.ndarray, ...]]
+    bar: np.ndarray
+    lowest: np.ndarray  # Each row's least score, if that is wanted.
+
+
+Search = Callable[[Sought], Found]
+
+
 @dataclass(frozen=True)
 class Shortlist:
     columns: np.ndarray  # Rising in each row, and then the count of classes as padding.
@@ -61,38 +83,27 @@ class Shortlist:
     @classmethod
     @np.errstate(all="ignore")
     def of(
-        cls, matrix: ClassMatrix, embeddings: np.ndarray, named: np.ndarray, length: int, low: float
+        cls,
+        matrix: ClassMatrix,
+        embeddings: np.ndarray,
+        named: np.ndarray,
+        length: int,
+        low: float,
+        search: Search | None = None,
     ) -> "Shortlist":
         """About `length` entries a row, among which are the `named` columns. -1 names none."""
         count, classes = len(embeddings), len(matrix.vectors)
         rows, places = np.nonzero((named >= 0) & (named < classes))
         columns, rows = np.divmod(np.unique(named[rows, places] * np.int64(count) + rows), count)
-        own, width = np.empty(len(rows), embeddings.dtype), 1 << (length * 3 // 2 - 1).bit_length()
-        step = max((_WIDE_TILE if classes < _MANY else _NARROW_TILE) // width, 2) * width
-        tile, lowest = np.empty((count, step), embeddings.dtype), np.full(count, np.inf)
-        # The product runs on all cores, so each takes a share of the rows in the search too.
-        shares = np.array_split(np.arange(count), min(usable_cores(), count // _LEAST_ROWS or 1))
-        searches = [_Highest(slice(share[0], share[-1] + 1), width) for share in shares]
-        with ThreadPoolExecutor(len(searches)) as pool:
-            for start in range(0, classes, step):
-                tile = matrix.multiply(embeddings, slice(start, start + step), tile)
-                if low > -np.inf:
-                    lowest = np.minimum(lowest, tile.min(axis=1))
-                here = slice(*np.searchsorted(columns, [start, start + step]))
-                at = rows[here], columns[here] - start
-                own[here], tile[at] = tile[at], -np.inf
-                others = pool.map(methodcaller("add", tile, start), searches[1:])
-                searches[0].add(tile, start)
-                list(others)
-        found = [search.finish() for search in searches]
+        search = search or partial(_search_in_numpy, matrix)
+        found = search(Sought(embeddings, rows, columns, length, low > -np.inf))
         # A product that overflows may be NaN, which is above no bar. A cast may cross the bound.
         is_sure = matrix.stays_finite(embeddings) & (
-            lowest >= low + np.nan_to_num(abs(low) / 64, posinf=0)
+            found.lowest >= low + np.nan_to_num(abs(low) / 64, posinf=0)
         )
-        rows, columns, scores = map(np.concatenate, zip(*found, (rows, columns, own), strict=True))
+        rows, columns, scores = map(np.concatenate, zip(*found.entries, strict=True))
         matrices = _as_matrices(rows, columns, scores, count, classes)
-        bar = np.concatenate([search.bar for search in searches])
-        return cls(*matrices, np.where(is_sure, bar, np.inf))
+        return cls(*matrices, np.where(is_sure, found.bar, np.inf))
 
     def places(self, columns: np.ndarray, classes: int) -> np.ndarray:
         """Where the named columns are in their rows. Any other number but -1 becomes -2."""
@@ -118,6 +129,30 @@ class Shortlist:
         bar = bar + 1e-6 * (np.abs(bar) + margin)
         rise = (bar + margin - x).clip(0).sum(axis=1, where=positive)
         return has_enough & (rise <= (x - bar).clip(0).sum(axis=1, where=negative))
+
+
+def _search_in_numpy(matrix: ClassMatrix, sought: Sought) -> Found:
+    embeddings, rows, columns, length, wants_lowest = sought
+    count, classes = len(embeddings), len(matrix.vectors)
+    own, width = np.empty(len(rows), embeddings.dtype), 1 << (length * 3 // 2 - 1).bit_length()
+    step = max((_WIDE_TILE if classes < _MANY else _NARROW_TILE) // width, 2) * width
+    tile, lowest = np.empty((count, step), embeddings.dtype), np.full(count, np.inf)
+    # The product runs on all cores, so each takes a share of the rows in the search too.
+    shares = np.array_split(np.arange(count), min(usable_cores(), count // _LEAST_ROWS or 1))
+    searches = [_Highest(slice(share[0], share[-1] + 1), width) for share in shares]
+    with ThreadPoolExecutor(len(searches)) as pool:
+        for start in range(0, classes, step):
+            tile = matrix.multiply(embeddings, slice(start, start + step), tile)
+            if wants_lowest:
+                lowest = np.minimum(lowest, tile.min(axis=1))
+            here = slice(*np.searchsorted(columns, [start, start + step]))
+            at = rows[here], columns[here] - start
+            own[here], tile[at] = tile[at], -np.inf
+            others = pool.map(methodcaller("add", tile, start), searches[1:])
+            searches[0].add(tile, start)
+            list(others)
+    entries = [*(search.finish() for search in searches), (rows, columns, own)]
+    return Found(entries, np.concatenate([search.bar for search in searches]), lowest)
 
 
 class _Highest:

@@ -55,6 +55,17 @@ def settled(monkeypatch):
     return flags
 
 
+@pytest.fixture(params=["in NumPy", "on a device"])
+def device(request, pytestconfig, monkeypatch):
+    """Where shortlists are made. Without an accelerator, JAX's CPU stands in for one."""
+    if request.param == "in NumPy":
+        monkeypatch.setattr(shortlist, "_LEAST_ROWS", 1)  # Each core gets some of the rows.
+        return "--device cpu"
+    monkeypatch.setattr("mep_cli.rows.engine.Products.is_cpu", False)
+    monkeypatch.setattr("mep_cli.rows.multiplier._SEARCHED_BYTES", 13 * 4 * CLASSES)
+    return f"--device {pytestconfig.getoption('--device')}"
+
+
 def contents(path):
     return {name: array.tobytes() for name, array in np.load(path).items()}
 
@@ -71,10 +82,10 @@ def contents(path):
         ("--groups g.npy --column-groups cg.npy", "--margin 1 --sparse 30"),
     ],
 )
-def test_shortlists_give_what_whole_rows_give(marks, how, mep, corpus, on_disk, settled):
+def test_shortlists_give_what_whole_rows_give(marks, how, device, mep, corpus, on_disk, settled):
     given = "h.npy --dot w.npy --bias b.npy"
-    ours = mep(f"project {given} {marks} {how} -o a.npz --json").json
-    theirs = mep(f"project s.npy {marks} {how} -o b.npz --json").json
+    ours = mep(f"project {given} {marks} {how} {device} -o a.npz --json").json
+    theirs = mep(f"project s.npy {marks} {how} --device cpu -o b.npz --json").json
     assert any(settled) and contents("a.npz") == contents("b.npz")
     assert all(ours[key] == theirs[key] for key in ours if key.startswith(("rows", "classes")))
     mep(f"verify a.npz --scores {given} {marks} {how}")
@@ -94,10 +105,10 @@ def test_verify_finds_what_is_wrong_in_a_shortlist(mep, corpus):
         assert report["rows_violating"] + report["rows_not_optimal"] >= ROWS - 1
 
 
-def test_none_is_its_own_positive_in_a_shortlist(mep, corpus, monkeypatch, settled):
+def test_none_is_its_own_positive_in_a_shortlist(device, mep, corpus, monkeypatch, settled):
     np.save("w", corpus["w"][:1500])
     np.save("g", corpus["cg"][:1500] // 8)
-    job = "project w.npy --dot w.npy --groups g.npy --margin 0.1 --sparse 16"
+    job = f"project w.npy --dot w.npy --groups g.npy --margin 0.1 --sparse 16 {device}"
     mep(f"{job} -o whole.npz")
     monkeypatch.setattr(shortlist, "_LEAST_SHARE", 1)
     monkeypatch.setattr(shortlist, "_MANY", 300)

@@ -26,7 +26,7 @@ ALLOWED = {
     "bench": {"files", "rows", "commands", "kernels", "jax", "torch", "heads", "sklearn"},
     "cli": {"files", "commands", "bench"},
 }
-USES_JAX = ("kernels", "jax", "bench", "rows.jitted", "rows.devices")
+USES_JAX = ("kernels", "jax", "bench", "rows.jitted", "rows.multiplier", "rows.devices")
 # `bench` makes files for the commands that it times, and the loader finds the compiled kernel.
 TOUCHES_FILES = ("files", "shards", "bench", "kernels.native.loader")
 FILE_CALLS = re.compile(
