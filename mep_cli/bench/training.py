@@ -15,6 +15,7 @@ from mep_cli.bench.data import MARGIN, Shape, plain_losses, unit_vectors, wrong
 from mep_cli.bench.timing import Call, Result, Setup, compare, race
 from mep_cli.jax.linear.loss import linear_loss
 from mep_cli.jax.projection import loss
+from mep_cli.rules.dtypes import cast, dtype_named
 from mep_cli.rules.rows import Norm
 
 # The logits, or else a head's hidden states and weight; and then the labels.
@@ -137,13 +138,17 @@ def _extra_megabytes(framework: str, norm: Norm, *shape: int) -> float:
     return max(1, peak(True) - peak(False))
 
 
-def on_a_head(setup: Setup, shape: tuple[int, int, int], framework: str) -> list[Result]:
-    hidden, weight, labels = batch = _head(*shape)
+def on_a_head(
+    setup: Setup, shape: tuple[int, int, int], dtype: str, framework: str
+) -> list[Result]:
+    hidden, weight, labels = _head(*shape)
+    logits = hidden[:_CHECKED_ROWS] @ weight.T
 
     def is_right(losses: Any, norm: Norm) -> bool:
-        wanted = plain_losses(hidden[:_CHECKED_ROWS] @ weight.T, labels[:_CHECKED_ROWS], norm)
-        return np.allclose(np.asarray(losses), wanted, rtol=1e-2)  # A GPU multiplies in fewer bits.
+        wanted = plain_losses(logits, labels[:_CHECKED_ROWS], norm)
+        return np.allclose(np.asarray(losses), wanted, rtol=1e-4 if dtype == "float32" else 2e-2)
 
+    batch = cast(hidden, dtype_named(dtype)), cast(weight, dtype_named(dtype)), labels
     results = _race(setup, framework, batch, is_right)
     if results[0].ratios and setup.placement.device.platform == "cpu":
         extra, tenfold = (

@@ -21,6 +21,7 @@ OTHERS = [(10, 1), (100, 5), (1000, 500)]
 LOGITS = [(4096, 10), (4096, 100), (4096, 1000), (128, 50257)]  # Rows and classes.
 DEVIATIONS = {"normal": 1.0, "nearly equal": 0.02}  # In a new model, many more scores move.
 HEADS = [(1024, 50257, 768), (256, 1_000_000, 64)]  # Rows, classes and width.
+LARGE_HEAD = (16_384, 50257, 768)
 MINING = (20_000, 50_000, 384)
 CORPUS = (1000, 5_000_000, 128)
 CLUSTERS = [(10_000, 77, 384), (24_000, 1500, 384)]
@@ -132,14 +133,19 @@ def options() -> Iterator[Workload]:
         yield Workload(section, work, commands.option, save, ENTRIES)
 
 
-def embeddings() -> Iterator[Workload]:
+def embeddings(setup: Setup) -> Iterator[Workload]:
     section = "project --dot --sparse 32. The ratio is to the bare product, both less start-up"
     yield Workload(section, "{0:,} x {2} by {1:,}".format(*MINING), commands.mining, *MINING)
     section = "The same with a corpus on disk. The ratio is of whole commands"
     yield Workload(section, "{0:,} x {2} by {1:,}".format(*CORPUS), commands.corpus, *CORPUS)
-    section = "linear_loss and both gradients, of float32 unit vectors, as (rows, classes, width)"
-    for shape, framework in product(HEADS, training.FRAMEWORKS):
-        yield Workload(section, f"{framework} {shape}", training.on_a_head, shape, framework)
+    # An accelerator trains in half precision, and on larger batches.
+    dtype, shapes = (
+        ("bfloat16", [*HEADS, LARGE_HEAD]) if setup.least_entries else ("float32", HEADS)
+    )
+    section = f"linear_loss and both gradients, of {dtype} unit vectors, as (rows, classes, width)"
+    for shape, framework in product(shapes, training.FRAMEWORKS):
+        work = f"{framework} {shape}"
+        yield Workload(section, work, training.on_a_head, shape, dtype, framework)
 
 
 def fits(paths: list[str]) -> Iterator[Workload]:

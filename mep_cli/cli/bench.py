@@ -140,7 +140,7 @@ def bench(
     if row_options:
         chosen += workloads.options()
     if embeddings:
-        chosen += workloads.embeddings()
+        chosen += workloads.embeddings(setup)
     if fit:
         chosen += workloads.fits(data or [])
 
