@@ -154,7 +154,7 @@ def hard_scores(setup: Setup, shape: Shape) -> Iterator[Result]:
 
 
 def growth(setup: Setup, shape: Shape) -> Iterator[Result]:
-    """Neither size fits the cache. Only the smaller one's memory may be reused, which favours it."""
+    """Neither size fits the cache. The smaller one's memory may be reused, which favours it."""
     shape = replace(shape, rows=3 * shape.rows)
     small = Input(shape.scores(), shape.mask(), copies=1)
     return _variants(setup, {"12M entries": small, "120M entries": small._replace(copies=10)})

@@ -284,10 +284,11 @@ class JsonLinesFile(TextFile):
             return strings([self.string_in(c or "") for c in stored.to_pylist()], nulls_of(stored))
         return put(stored, is_string, cells.without_ends(put(stored, ~is_string, None)))
 
-    def telling(self, columns: Sequence[Column]) -> list[str]:
-        found = super().telling(columns)
+    def telling(self, columns: Sequence[Column], role: Role) -> list[str]:
+        found = super().telling(columns, role)
         inside = [cell.strip('"') for cell in found]
-        if inside == found or cells.column_kind(inside) != "list":
+        has_words = role in ("labels", "ids") and "text" in map(cells.cell_kind, inside)
+        if inside == found or has_words or cells.column_kind(inside) != "list":
             return found
         self._in_strings.update(columns)
         return inside

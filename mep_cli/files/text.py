@@ -166,7 +166,7 @@ class TextFile(File):
                 break
         return "float" if kind == "null" else kind
 
-    def telling(self, columns: Sequence[Column]) -> list[str]:
+    def telling(self, columns: Sequence[Column], role: Role) -> list[str]:
         """Sampled cells, of which one is neither null nor an empty list, if any comes early."""
         while True:
             found = [cell.strip() for column in columns for cell in self.sampled(column)]
@@ -192,7 +192,7 @@ class TextFile(File):
     def _find_form(self, columns: Sequence[Column], role: Role) -> Form:
         if role == "keys":
             return Form(is_words=True)
-        found = self.telling(columns if role == "ids" else columns[:1])
+        found = self.telling(columns if role == "ids" else columns[:1], role)
         if (
             role in ("labels", "ids")
             and len(columns) == 1
@@ -206,7 +206,13 @@ class TextFile(File):
         if len(columns) > 1:
             return Form(0, is_words)
         if is_words:
-            return Form(max(_depth_of(_list_of_words(c)) for c in found), True)
+            depths = {cell: _depth_of(_list_of_words(cell)) for cell in found}
+            if any(not depth and cell_kind(cell) == "text" for cell, depth in depths.items()):
+                # Beside plain words, [] and [0] are words too, as tokens of source code are.
+                depths = {
+                    cell: depth for cell, depth in depths.items() if cell_kind(cell) != "list"
+                }
+            return Form(max(depths.values()), True)
         lists = [cell for cell in found if cell.startswith("[")]
         telling = next(([cell] for cell in lists if cell.strip("[], \t")), lists)
         is_unknown = not found and len(self.names) > 1 and role in ("scores", "mask", "ids")
