@@ -163,7 +163,8 @@ class Batches:
         if not matrix:
             return Batch(aligned, stored, list(self._of_scores(floats, sides)))
         tiles = self._of_embeddings(floats.filled(width).padded(width), sides, self._rows)
-        if self.search or (matrix.is_held and (self._lengths or len(rows) <= matrix.tile_rows)):
+        is_one_tile = len(rows) <= matrix.tile_rows
+        if self.search or (matrix.is_held and (self.has_shortlists or is_one_tile)):
             tiles = chain(list(islice(tiles, 1)), tiles)  # While the last batch is being solved.
         return Batch(aligned, stored, tiles)
 

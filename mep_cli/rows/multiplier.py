@@ -1,6 +1,8 @@
 """Products with a class matrix that is held on a device of JAX: whole rows, or shortlists."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any
 
@@ -9,10 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from mep_cli.rows.embeddings import ClassMatrix
-from mep_cli.rows.shortlist import Found, Sought, rows_at_a_time
+from mep_cli.rows.shortlist import Found, Sought
 from mep_cli.rules.errors import MepError
 
 _SEARCHED_BYTES = 2**30  # Of the scores that are on the device at a time.
+_NAMED = 16  # Up to so many named entries a row, one compiled search serves all tiles.
 
 
 @jax.jit
@@ -22,66 +25,77 @@ def _products(embeddings: jax.Array, vectors: jax.Array, bias: jax.Array | None)
     return scores if bias is None else scores + bias
 
 
-def _highest(scores: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+def _highest(scores: jax.Array, k: int) -> tuple[jax.Array, jax.Array]:
     """Like `top_k`, which may sort whole rows. They lie in the segments with the highest maxima."""
     rows, n = scores.shape
-    length = math.isqrt(n // count)
-    width = -(-n // length)  # Segment s has the columns s, s + width and so on.
-    padded = jnp.pad(scores, ((0, 0), (0, length * width - n)), constant_values=-np.inf)
-    _, segments = jax.lax.top_k(padded.reshape(rows, length, width).max(axis=1), count)
-    columns = segments[:, None] + width * jnp.arange(length, dtype=np.int32)[:, None]
+    depth = math.isqrt(n // k)
+    width = -(-n // depth)  # Segment s has the columns s, s + width and so on.
+    padded = jnp.pad(scores, ((0, 0), (0, depth * width - n)), constant_values=-np.inf)
+    _, segments = jax.lax.top_k(padded.reshape(rows, depth, width).max(axis=1), k)
+    columns = segments[:, None] + width * jnp.arange(depth, dtype=np.int32)[:, None]
     columns = columns.reshape(rows, -1)
     values = jnp.take_along_axis(scores, columns, axis=1, mode="fill", fill_value=-np.inf)
-    values, places = jax.lax.top_k(values, count)
+    values, places = jax.lax.top_k(values, k)
     return values, jnp.take_along_axis(columns, places, axis=1)
 
 
 @partial(jax.jit, static_argnums=(3, 4))
 def _search(
-    embeddings: jax.Array, named: jax.Array, held: Any, count: int, wants_lowest: bool
+    embeddings: jax.Array, named: jax.Array, held: Any, k: int, wants_lowest: bool
 ) -> tuple[jax.Array, ...]:
     """`named` has a row of rows and one of columns. Those past the end are padding."""
     scores, at = _products(embeddings, *held), tuple(named)
     lowest = scores.min(axis=1) if wants_lowest else jnp.zeros(len(scores))
-    return scores[at], lowest, *_highest(scores.at[at].set(-np.inf, mode="drop"), count)
+    return scores[at], lowest, *_highest(scores.at[at].set(-np.inf, mode="drop"), k)
+
+
+def _rounded_up(count: int) -> int:
+    """To a power of two, so that a run seldom compiles."""
+    return 1 << (count - 1).bit_length()
 
 
 class Multiplier:
     def __init__(self, classes: ClassMatrix, device: Any) -> None:
-        self._most_searched = max(1, _SEARCHED_BYTES // classes.row_bytes)
-        self._rows = 0  # Smaller tiles are padded to this, so that a run seldom compiles.
+        self._classes = classes
+        self._rows = 0  # The most so far. Tiles of over half as many are padded to it.
+        with self._on_the_device():
+            held = jax.device_put((classes.whole(), classes.bias), device, may_alias=True)
+            self._held = jax.block_until_ready(held)
+
+    @contextmanager
+    def _on_the_device(self) -> Iterator[None]:
         try:
             with jax.enable_x64(True):
-                held = jax.device_put((classes.whole(), classes.bias), device, may_alias=True)
-                self._held = jax.block_until_ready(held)
+                yield
         except jax.errors.JaxRuntimeError as error:
             if "RESOURCE_EXHAUSTED" not in str(error):
                 raise
             raise MepError(
-                f"{classes.name}: its {classes.vectors.nbytes / 1e9:,.1f} GB do not fit on the "
-                "device. Use --device cpu, or fewer classes."
+                f"{self._classes.name}: its {self._classes.vectors.nbytes / 1e9:,.1f} GB do not "
+                "fit on the device, with room for their scores. Use --device cpu, or fewer classes."
             ) from None
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
         count = len(embeddings)
         self._rows = max(self._rows, count)
-        rows = self._rows if 2 * count > self._rows else 1 << (count - 1).bit_length()
-        with jax.enable_x64(True):
+        rows = self._rows if 2 * count > self._rows else _rounded_up(count)
+        with self._on_the_device():
             scores = _products(np.pad(embeddings, ((0, rows - count), (0, 0))), *self._held)
-        return np.asarray(scores)[:count]
+            return np.asarray(scores)[:count]
 
     def search(self, sought: Sought) -> Found:
         """Only the lists leave the device. It starts on each tile before it waits for any."""
         embeddings, rows, columns, length, wants_lowest = sought
-        step, count = min(self._most_searched, rows_at_a_time(length)), len(embeddings)
-        embeddings, tiles = np.pad(embeddings, ((0, -count % step), (0, 0))), []
+        count, tiles = len(embeddings), []
+        step = min(_rounded_up(count), max(1, _SEARCHED_BYTES // self._classes.row_bytes))
+        embeddings = np.pad(embeddings, ((0, -count % step), (0, 0)))
         places = [np.flatnonzero(rows // step == tile) for tile in range(len(embeddings) // step)]
-        for tile, here in zip(np.split(embeddings, len(places)), places, strict=True):
-            named = np.full((2, 1 << max(len(here), 8 * step).bit_length()), step, np.int32)
-            named[:, : len(here)] = rows[here] % step, columns[here]
-            with jax.enable_x64(True):
+        with self._on_the_device():
+            for tile, here in zip(np.split(embeddings, len(places)), places, strict=True):
+                named = np.full((2, _rounded_up(max(len(here), _NAMED * step))), step, np.int32)
+                named[:, : len(here)] = rows[here] % step, columns[here]
                 tiles.append(_search(tile, named, self._held, length * 3 // 2, wants_lowest))
-        owns, *by_row = zip(*jax.device_get(tiles), strict=True)
+            owns, *by_row = zip(*jax.device_get(tiles), strict=True)
         lowest, scores, others = (np.concatenate(parts)[:count] for parts in by_row)
         entries: list[tuple[np.ndarray, ...]] = [
             (rows[here], columns[here], own[: len(here)])

@@ -66,7 +66,8 @@ class ShortRows:
             ranks = np.where(where, ranks, -np.inf)
         negatives = _candidates(ranks, where, places)
         found = np.searchsorted(negatives, positives)
-        negatives = np.delete(negatives, found[np.append(negatives, -1)[found] == positives])
+        is_candidate = np.append(negatives, -1)[found] == positives
+        negatives = np.delete(negatives, found[is_candidate])
         if where is not None:
             negatives = negatives[where[np.divmod(negatives, n)]]
 

@@ -202,7 +202,7 @@ template <class T, class VF>
 MEP_APART void find_levels_l2(Columns<T>* pair, VF* levels) {
   Newton<kAcross, typename T::Work> a(pair[0].bundle, pair[0].entries());
   Newton<kAcross, typename T::Work> b(pair[1].bundle, pair[1].entries());
-  for (int round = 0; int{a.step(round)} | b.step(round);) ++round;
+  for (int round = 0; int{a.step(round)} | b.step(round);) ++round;  // `||` would skip b.
   levels[0] = a.level();
   levels[1] = b.level();
 }

@@ -20,6 +20,7 @@
 #define MEP_INLINE inline __attribute__((always_inline))
 // For a loop that is to have all the registers to itself.
 #define MEP_APART __attribute__((noinline))
+// Before a loop: do two of its turns at a time, or all of them.
 #define MEP_PAIRS _Pragma("GCC unroll 2")
 #define MEP_UNROLL _Pragma("GCC unroll 32")
 

@@ -277,7 +277,8 @@ void measure_l1(const Extremes<P>& rows, const Entries<P> entries, Solved<P>& so
   const auto level = to_key<P>(solved.level);
   const VF one = P::floats(1);
   const auto terms = [&](int64_t j, VF offset) __attribute__((always_inline)) {
-    const auto negative = entries.negative[j], has_crossed = (entries.u[j] > level) == negative;
+    const auto negative = entries.negative[j];
+    const auto has_crossed = (entries.u[j] > level) == negative;
     const auto is_tied = from_key<P>(entries.u[j]) == solved.level;
     const VF sign = negative ? one : -one;
     return Sums<P, 4>{has_crossed ? -sign : VF{}, has_crossed ? sign * offset : VF{},

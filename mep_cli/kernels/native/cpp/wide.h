@@ -48,10 +48,11 @@ class WideRows {
         bundle.bad_label[r] = rows_[r].mark(task_, first + r) ? 0 : -1;
         const int64_t positives = rows_[r].count_positives();
         bundle.positives[r] = typename P::I(positives);
-        if (task_.targets && positives < room_ / 2) {
+        const bool is_few = positives < room_ / 2;
+        if (task_.targets && is_few) {
           rows_[r].template scan<true>(bundle, r, places(r));
         } else {
-          rows_[r].template scan<false>(bundle, r, positives < room_ / 2 ? places(r) : nullptr);
+          rows_[r].template scan<false>(bundle, r, is_few ? places(r) : nullptr);
         }
       }
       bundle.judge();
