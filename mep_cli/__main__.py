@@ -5,9 +5,9 @@ from mep_cli.environment import start_quickly
 
 def main() -> None:
     start_quickly()
-    from mep_cli.cli import main
+    from mep_cli.cli.main import main as run_command
 
-    main.main()
+    run_command()
 
 
 if __name__ == "__main__":

@@ -32,10 +32,8 @@ class Products(NamedTuple):
     def is_cpu(self) -> bool:
         return self.name.startswith("cpu")
 
-    def search_for(self, matrix: ClassMatrix) -> Search | None:
-        """On a CPU, NumPy's is quicker."""
-        if self.is_cpu:
-            return None
+    def search_for(self, matrix: ClassMatrix) -> Search:
+        """For an accelerator. On a CPU, NumPy's is quicker."""
         from mep_cli.rows.multiplier import multiplier_for
 
         return multiplier_for(matrix, self.device).search

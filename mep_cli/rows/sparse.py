@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mep_cli.checks.extremes import Marked
+from mep_cli.files.lists import offsets_of
 from mep_cli.kernels import keys
 from mep_cli.kernels.signature import Solution
 from mep_cli.rows.chunk import Chunk
@@ -78,8 +79,7 @@ class ShortRows:
         pairs.imag[first:] = -np.fmin(ranks[rows[first:], columns[first:]], np.inf)
         order = np.argsort(pairs, kind="stable")
         rows, columns = rows[order], columns[order]
-        lengths = np.bincount(rows, minlength=count)
-        place = np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
+        place = np.arange(len(rows)) - offsets_of(np.bincount(rows, minlength=count))[rows]
         rows, columns, place = (each[place < places] for each in (rows, columns, place))
         ids = np.full((count, places), -1, ID_DTYPE)
         scores = np.full((count, places), -np.inf, chunk.scores.dtype)
