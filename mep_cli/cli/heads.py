@@ -165,6 +165,16 @@ def repair(
             "less. They need no labels.",
         ),
     ] = None,
+    give_way: Annotated[
+        float | None,
+        Option(
+            metavar="COSINE",
+            min=0,
+            max=1,
+            help="Let go of kept rows that are at least this close to a row that is mended. By "
+            "default only exact copies give way.",
+        ),
+    ] = None,
     bias: o.Bias = None,
     class_ids: ClassIds = None,
     labels_are: o.LabelsAreOption = None,

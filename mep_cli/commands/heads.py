@@ -239,7 +239,8 @@ def repair(embeddings: str, progress: Progress = no_progress, **options: Any) ->
             check_hints_apply(sources.hints, rows.files)
         labels = rows.labels(np.arange(len(old.weight)))
         try:
-            found = repairing.repair(old, rows.vectors.whole(), labels, margin, tools)
+            whole, cosine = rows.vectors.whole(), options.get("give_way")
+            found = repairing.repair(old, whole, labels, margin, tools, cosine)
         except repairing.Contradiction as error:
             raise _contradiction(rows.origins(error.rows.tolist())) from None
         arrays = {key: array for key, array in found.head._asdict().items() if array is not None}

@@ -88,14 +88,18 @@ def _centre(values: np.ndarray) -> np.ndarray | float:
 
 
 def _near_copies(
-    values: np.ndarray, rows: np.ndarray, others: np.ndarray, centre: np.ndarray | float = 0
+    values: np.ndarray,
+    rows: np.ndarray,
+    others: np.ndarray,
+    centre: np.ndarray | float = 0,
+    least: float = NEAR_COPY,
 ) -> np.ndarray:
     """For each of the `rows`, of how many `others` it is a near copy."""
     theirs, counts = values[others] - centre, [np.empty(0, int)]
     for _, tile in tiles(values, rows, len(others)):
         tile -= centre
-        least = np.outer(NEAR_COPY * _lengths(tile), _lengths(theirs))
-        counts.append((tile @ theirs.T > least).sum(axis=1))
+        bar = np.outer(least * _lengths(tile), _lengths(theirs))
+        counts.append((tile @ theirs.T > bar).sum(axis=1))
     return np.concatenate(counts)
 
 
@@ -202,7 +206,9 @@ def _distances(old: Head, new: Head) -> np.ndarray:
     return squares**0.5
 
 
-def repair(old: Head, values: np.ndarray, labels: Lists, margin: float, tools: Tools) -> Repair:
+def repair(
+    old: Head, values: np.ndarray, labels: Lists, margin: float, tools: Tools, cosine: float | None
+) -> Repair:
     """The first `values` have the `labels`, where a row may have none. The others are kept."""
     given = len(labels.sizes)
     mended, kept = np.flatnonzero(labels.sizes), np.arange(given, len(values))
@@ -216,7 +222,7 @@ def repair(old: Head, values: np.ndarray, labels: Lists, margin: float, tools: T
 
     rows_short, new = int((leads < margin).sum()), old
     at_risk = kept if rows_short else kept[:0]
-    gave_way = at_risk[_near_copies(values, at_risk, mended) > 0]
+    gave_way = at_risk[_near_copies(values, at_risk, mended, least=cosine or NEAR_COPY) > 0]
     gave_way = gave_way[_near_copies(values, gave_way, mended, _centre(values)) > 0]
     while rows_short and new is old:
         places = np.append(mended, np.setdiff1d(kept, gave_way))
