@@ -108,7 +108,7 @@ def _repair(data: Split, model: Any, dtype: str) -> Call:
     rows = np.random.default_rng(0).permutation(np.flatnonzero(is_wrong))[:_MENDED]
     labels, margin = data.test_label[rows], float(before.std() / 10)
     vectors, listed = np.concatenate([data.test[rows], kept]), Lists.of(np.ones_like(rows), labels)
-    found = (call := partial(repair, old, vectors, listed, margin, Tools()))()
+    found = (call := partial(repair, old, vectors, listed, margin, Tools(), None))()
 
     after = scores(found.head, data.test)
     second, best = np.sort(after[rows])[:, -2:].T

@@ -15,6 +15,16 @@ Head = Annotated[
     str, Option(metavar="SRC", help="A head that fit wrote, or any matrix of (classes, width).")
 ]
 ClassIds = Annotated[str | None, Option(metavar="SRC", help="A name or an id for each class.")]
+Mask = Annotated[
+    str | None,
+    Option(
+        metavar="SRC",
+        help="Instead of --labels: 0 or 1 for each class. Its columns' names are the classes.",
+    ),
+]
+AllSplits = Annotated[
+    bool, Option("--all-splits", help="Learn from all the splits of a dataset, even its test rows.")
+]
 Kernel = Annotated[
     Literal["auto", "native", "portable"],
     Option(help="For the passes over the rows: native is compiled, and portable is NumPy."),
@@ -25,16 +35,16 @@ def fit(
     embeddings: Embeddings,
     *,
     labels: Annotated[
-        str,
+        str | None,
         Option(
             metavar="SRC",
             help="Integers or strings, one or several a row. null, -1 and -100 are no label.",
         ),
-    ],
-    labels_are: Annotated[
-        Literal["names"] | None, Option(help="Every label names a class, even one below 0.")
     ] = None,
+    mask: Mask = None,
+    labels_are: o.LabelsAreOption = None,
     ignore_label: o.IgnoreLabel = None,
+    all_splits: AllSplits = False,
     penalty: Annotated[
         float | None,
         Option(
@@ -63,6 +73,7 @@ def fit(
     footer: o.Footer = None,
     delimiter: o.Delimiter = None,
     quote: o.QuoteOption = None,
+    encoding: o.Encoding = None,
     no_end_marker: o.NoEndMarker = False,
     pair_by_position: o.PairByPosition = False,
     device: o.Device = "auto",
@@ -94,6 +105,8 @@ def predict(
     *,
     dot: Head,
     bias: o.Bias = None,
+    no_bias: o.NoBias = False,
+    scale: o.Scale = None,
     class_ids: ClassIds = None,
     top: Annotated[
         int | None,
@@ -124,6 +137,7 @@ def predict(
     footer: o.Footer = None,
     delimiter: o.Delimiter = None,
     quote: o.QuoteOption = None,
+    encoding: o.Encoding = None,
     no_end_marker: o.NoEndMarker = False,
     pair_by_position: o.PairByPosition = False,
     device: o.Device = "auto",
@@ -152,7 +166,10 @@ def predict(
 def repair(
     embeddings: Embeddings,
     *,
-    labels: Annotated[str, Option(metavar="SRC", help="The right classes of these rows.")],
+    labels: Annotated[
+        str | None, Option(metavar="SRC", help="The right classes of these rows.")
+    ] = None,
+    mask: Mask = None,
     dot: Head,
     margin: Annotated[
         float, Option(metavar="M", help="How far the right classes must lead all others.")
@@ -176,9 +193,12 @@ def repair(
         ),
     ] = None,
     bias: o.Bias = None,
+    no_bias: o.NoBias = False,
+    scale: o.Scale = None,
     class_ids: ClassIds = None,
     labels_are: o.LabelsAreOption = None,
     ignore_label: o.IgnoreLabel = None,
+    all_splits: AllSplits = False,
     output: Annotated[
         str | None,
         Option(
@@ -193,6 +213,7 @@ def repair(
     footer: o.Footer = None,
     delimiter: o.Delimiter = None,
     quote: o.QuoteOption = None,
+    encoding: o.Encoding = None,
     no_end_marker: o.NoEndMarker = False,
     pair_by_position: o.PairByPosition = False,
     device: o.Device = "auto",

@@ -10,19 +10,21 @@ _FOR_ROWS = {
     "The positives; exactly one of these is required": (
         "mask labels groups qrels positive_columns top"
     ),
-    "What to compare with": "scores against against_dot against_bias",
+    "What to compare with": "scores against against_ids against_dot against_bias",
     "How rows are made": "axis where shift by ids label_scores column_groups",
-    "What labels mean": "labels_are class_ids query_ids min_grade ignore_label",
-    "Scores from embeddings": "dot bias cosine",
+    "What labels mean": "labels_are class_ids query_ids own_id min_grade ignore_label",
+    "Scores from embeddings": "dot bias no_bias cosine scale",
     "The projection": "norm move bounds dtype on_invalid",
     "The results": "output to levels sparse log_probs rows plot",
-    "How files are read": "header footer delimiter quote no_end_marker integers pair_by_position",
+    "How files are read": (
+        "header footer delimiter quote encoding no_end_marker integers pair_by_position"
+    ),
     "Folders of shards": "resume shard scheduler",
     "Where it runs": "device kernel chunk_rows",
 }
 _FOR_HEADS = {
-    "The rows": "labels labels_are ignore_label keep",
-    "The head": "dot bias class_ids margin penalty balanced tolerance seed",
+    "The rows": "labels mask labels_are ignore_label all_splits keep give_way",
+    "The head": "dot bias no_bias scale class_ids margin penalty balanced tolerance seed",
     "The results": "output to top",
     **{title: _FOR_ROWS[title] for title in ("How files are read", "Where it runs")},
 }

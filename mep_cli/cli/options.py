@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from mep_cli.rules.errors import MepError
-from mep_cli.rules.hints import Integers, LabelsAre, Quote
+from mep_cli.rules.hints import Integers, LabelsAre, OwnId, Quote
 from mep_cli.rules.rows import Norm
 
 DtypeName = Literal["float16", "bfloat16", "float32", "float64"]
@@ -52,6 +52,10 @@ QrelsOption = Annotated[
 ]
 MinGrade = Annotated[int, Option(metavar="N", help="With --qrels: the least grade of a positive.")]
 QueryIds = Annotated[str | None, _source("With --qrels: the id of each row's query.")]
+OwnIdOption = Annotated[
+    OwnId | None,
+    Option(help="With --qrels: whether a document that has its query's id takes part."),
+]
 LogProbs = Annotated[
     bool,
     Option(
@@ -103,7 +107,15 @@ Dot = Annotated[
         "a head that fit wrote."
     ),
 ]
-Bias = Annotated[str | None, _source("With --dot: a number to add for each class.")]
+Bias = Annotated[
+    str | None,
+    _source("With --dot: a number to add for each class. By default the bias beside the weight."),
+]
+NoBias = Annotated[bool, Option("--no-bias", help="Leave out the bias that is beside the weight.")]
+Scale = Annotated[
+    float | None,
+    Option(metavar="X", help="Multiply the scores of the embeddings, as some models do."),
+]
 Cosine = Annotated[str | None, _source("As --dot, after each vector is scaled to length 1.")]
 ClassIds = Annotated[
     str | None,
@@ -134,16 +146,16 @@ Shift = Annotated[
 LabelsAreOption = Annotated[
     LabelsAre | None,
     Option(
-        help="Whether labels that are numbers count positions from 0, or are the numbers in the "
-        "names of the score columns."
+        help="Whether labels count positions from 0, name classes just as they are written, or "
+        "are lists such as a,b."
     ),
 ]
 IgnoreLabel = Annotated[
-    list[int] | None,
+    list[str] | None,
     Option(
         metavar="N",
-        help="A label or a group that means none, as -1 and -100 do. If it is below 0, so does "
-        "such an id. May be repeated.",
+        help="A label or a group that means none, as -1 and -100 do: a number or a word. If it is "
+        "below 0, so does such an id. May be repeated.",
     ),
 ]
 
@@ -170,6 +182,10 @@ Delimiter = Annotated[
 QuoteOption = Annotated[
     Quote | None,
     Option(help='Whether " encloses cells of a text (double) or is part of them (none).'),
+]
+Encoding = Annotated[
+    str | None,
+    Option(metavar="NAME", help="That of text which is not UTF-8, as in windows-1252 or gbk."),
 ]
 NoEndMarker = Annotated[
     bool, Option("--no-end-marker", help="Take an Arrow stream without its end marker as whole.")

@@ -110,7 +110,7 @@ def say_repair(report: dict[str, Any]) -> None:
     if gave_way := report["gave_way"]:
         changed = sum(each["changed"] for each in gave_way)
         lines.append(
-            f"{count(len(gave_way), 'other row')} gave way as near copies, such as row "
+            f"{count(len(gave_way), 'other row')} gave way as copies, such as row "
             f"{gave_way[0]['row']} of {gave_way[0]['input']}; {changed:,} changed the answer"
         )
     _say_head(report, lines)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+from numbers import Real
 from typing import Any, Literal, TypeVar, get_args
 
 import numpy as np
@@ -19,13 +20,14 @@ from mep_cli.forks import has_inherited_jax
 from mep_cli.kernels.native import c_call, loader
 from mep_cli.kernels.signature import Kernel
 from mep_cli.rows.batches import Batches
+from mep_cli.rows.head import check_scale
 from mep_cli.rows.inputs import Inputs
 from mep_cli.rows.opening import Files
 from mep_cli.rows.solve import TRUNCATED, Operation, Solver, results_of
-from mep_cli.rows.sources import SIDES, WAYS, Source, Sources, check_combination, not_one_way
+from mep_cli.rows.sources import SIDES, Source, Sources, check_combination, label_options
 from mep_cli.rules.dtypes import FLOAT64, FLOAT_NAMES, dtype_named, is_float, target_dtype
 from mep_cli.rules.errors import MepError
-from mep_cli.rules.hints import Hints, Integers, LabelsAre
+from mep_cli.rules.hints import Hints, Integers, LabelsAre, OwnId
 from mep_cli.rules.limits import MAX_AXES
 from mep_cli.rules.movement import Move, Movement
 from mep_cli.rules.qrels import Qrels
@@ -47,6 +49,7 @@ def project_batch(
     qrels: Mapping[Any, Mapping[Any, float]] | None = None,
     min_grade: int = 1,
     query_ids: str | None = None,
+    own_id: OwnId | None = None,
     where: str | None = None,
     by: str | None = None,
     ids: str | None = None,
@@ -55,13 +58,14 @@ def project_batch(
     whole: bool = False,
     labels_are: LabelsAre | None = None,
     class_ids: ArrayLike | None = None,
-    ignore_label: int | Sequence[int] | None = None,
+    ignore_label: int | str | Sequence[int | str] | None = None,
     integers: Integers | None = None,
     pair_by_position: bool = False,
     row_margins: str | None = None,
     dot: ArrayLike | None = None,
     bias: ArrayLike | None = None,
     cosine: ArrayLike | None = None,
+    scale: float | None = None,
     sparse: int | None = None,
     lower_is_better: bool = False,
     log_probs: bool = False,
@@ -93,7 +97,8 @@ def project_batch(
         dot, cosine, bias: Arrays, and not columns. Then `scores` names the embeddings.
         class_ids: An array or a list, with an id for each class.
         top, shift, sparse, norm, move, bounds, labels_are, ignore_label, integers,
-            pair_by_position, min_grade, lower_is_better, log_probs: As the command's options.
+            pair_by_position, min_grade, own_id, scale, lower_is_better, log_probs: As the
+            command's options.
         axis: That of the classes, where the batch's lines are axis 0.
         levels: Give each row's floor and ceiling instead of its targets.
         dtype: Cast the scores to this first. To replace a column of a plain dict, give the type
@@ -157,7 +162,7 @@ def _job(scores: str, keywords: Mapping[str, Any]) -> _Job:
         if keywords[name] not in (True, False):
             raise MepError(f"{name}= must be True or False, not {keywords[name]!r}")
     check_choice("on_invalid", keywords["on_invalid"], ("error", "keep"))
-    for name, choices in (("labels_are", LabelsAre), ("integers", Integers)):
+    for name, choices in (("labels_are", LabelsAre), ("integers", Integers), ("own_id", OwnId)):
         if keywords[name] is not None:
             check_choice(name, keywords[name], get_args(choices))
     operation = Operation(
@@ -171,23 +176,23 @@ def _job(scores: str, keywords: Mapping[str, Any]) -> _Job:
         keep_invalid=keywords["on_invalid"] == "keep",
     )
     arrays = {name: _as_array(given.pop(name), name) for name in _ARRAYS if name in given}
-    check_combination(named := [*given, *arrays], KEYWORDS)
+    check_combination([*given, *arrays], KEYWORDS)
     given.pop("qrels", None)
-    spelling = Spelling(name=scores, given=given)
+    spelling = Spelling(given=given)
     sources = Sources(
         first=Source("", scores),
         positive_columns=checked("positive_columns", _listed),
         top=checked("top", check_count, "top", 1),
         shift=checked("shift", check_count, "shift", 0),
-        labels_are=keywords["labels_are"],
-        ignore_label=checked("ignore_label", _ignored),
+        **label_options(keywords["labels_are"], checked("ignore_label", _ignored) or (), spelling),
+        own_id=keywords["own_id"],
+        scale=checked("scale", _scale),
         lower_is_better=operation.lower_is_better,
         log_probs=bool(keywords["log_probs"]),
         axis=checked("axis", check_count, "axis", -MAX_AXES),
         judged=checked("qrels", _qrels, keywords["min_grade"]),
         hints=Hints(integers=keywords["integers"], pair_by_position=keywords["pair_by_position"]),
         spelling=spelling,
-        mistake=None if any(way in named for way in WAYS) else not_one_way(spelling),
     ).with_sides(_columns(scores, spelling))
     return _Job(sources, operation, arrays, keywords["output"], keywords["whole"])
 
@@ -213,9 +218,16 @@ def _qrels(grades: Any, min_grade: Any) -> Qrels:
     return Qrels.of("qrels=", lines, least, "min_grade=")
 
 
-def _ignored(labels: Any) -> tuple[int, ...]:
-    several = labels if isinstance(labels, Iterable) else [labels]
-    return tuple(check_count(label, "ignore_label", least=-(2**63)) for label in several)
+def _ignored(labels: Any) -> list[int | str]:
+    several = labels if isinstance(labels, Iterable) and not isinstance(labels, str) else [labels]
+    return [x if isinstance(x, str) else check_count(x, "ignore_label", -(2**63)) for x in several]
+
+
+def _scale(scale: Any) -> float:
+    if not isinstance(scale, Real):
+        raise MepError(f"scale= must be a number, not {scale!r}.")
+    check_scale(float(scale), "scale=")
+    return float(scale)
 
 
 def _margin(margin: Any, row_margins: str | None) -> float | None:
@@ -271,8 +283,7 @@ def _columns(scores: str, spelling: Spelling) -> dict[str, Source]:
             continue
         problem = f"{name}= must be the name of a column, not of type {type(column).__name__}."
         if name in ("mask", "labels") and isinstance(column, int):
-            retry = spelling.retry(drop=[name], positive_columns=column)
-            problem += f" If the positives are in the same place in every row, call:  {retry}"
+            problem += " If the positives are in the same place in each row, use positive_columns=."
         raise MepError(problem)
     return {name: Source("", str(column)) for name, column in sides.items()}
 
@@ -398,5 +409,6 @@ def _projected(batches: Iterable[Batch], job: _Job, is_alone: bool) -> Iterator[
             batch, lines = waiting.popleft()
             yield _like(batch, done.slice(0, lines), placing.changed_names, scores)
             done = done.slice(lines)
+    given.check_chunks()
     if is_truncated:
         _warn_of_truncation(operation)

@@ -2,15 +2,23 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mep_cli.commands.predict import unused_bias
-from mep_cli.commands.reports import Report, check_apart, gather_notes, read_whole, sources_of
+from mep_cli.commands.reports import (
+    Report,
+    check_apart,
+    gather_notes,
+    read_whole,
+    refuse,
+    sources_of,
+)
 from mep_cli.files import paths
+from mep_cli.files.columns import Columns
 from mep_cli.files.file import File
 from mep_cli.files.formats import by_suffix, split_suffixes
 from mep_cli.files.heads import HeadNotes
@@ -23,20 +31,39 @@ from mep_cli.heads.state import Lists
 from mep_cli.kernels.native import loader
 from mep_cli.rows import values
 from mep_cli.rows.engine import products_on
+from mep_cli.rows.evidence import Doubts
 from mep_cli.rows.inputs import Inputs, open_inputs
+from mep_cli.rows.labels import FoundClasses, LabelReader
 from mep_cli.rows.marks import Labels
 from mep_cli.rows.opening import check_hints_apply
+from mep_cli.rows.pairs import names_classes
 from mep_cli.rows.sources import Source, Sources, parse_source
 from mep_cli.rows.stages import Progress, no_progress
-from mep_cli.rows.vectors import ClassNames, Vectors, read_vectors
+from mep_cli.rows.vectors import Vectors, read_vectors
 from mep_cli.rules.dtypes import is_float
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note, warning
+from mep_cli.shards.splits import check_one_split
 
 _NAMED_ROWS = 10
 
-# Gives a function from a batch's labels, as they are stored, to numbers with -1 for none.
-_Coder = Callable[[Inputs], Callable[[values.Lists], values.Lists]]
+
+class _Coder(NamedTuple):
+    """For one file. It gives a batch's labels or mask as numbers, with -1 for none."""
+
+    code: Callable[[values.Lists], values.Lists]
+    check_end: Callable[[], None] = lambda: None
+
+
+_Coding = Callable[[Inputs, Doubts], _Coder]
+
+
+def _check_mask(mask: values.Lists, classes: int, name: str) -> None:
+    if (at := mask.first_unlike(classes)) is not None:
+        raise MepError(
+            f"{name}: row {mask.first_row + at} has {mask.lengths[at]} values, but there are "
+            f"{classes:,} classes. Give each row 0 or 1 for each class."
+        )
 
 
 class _Rows:
@@ -48,16 +75,21 @@ class _Rows:
         self.files: list[File] = []  # Those whose hints are still to be checked. They are closed.
         self._labels = [np.empty((2, 0), np.int64)]  # Rows, and codes.
 
-    def read(self, sources: Sources, coder: _Coder | None, progress: Progress) -> list[Note]:
+    def read(self, sources: Sources, coding: _Coding | None, progress: Progress) -> list[Note]:
         def work(sources: Sources, shard: str | None, progress: Progress) -> list[Note]:
             with open_inputs(sources) as inputs:
-                code, self.columns = coder and coder(inputs), self.columns or inputs.dimensions
+                doubts, self.columns = Doubts(inputs), self.columns or inputs.dimensions
+                coder = coding(inputs, doubts) if coding else None
                 inputs.match_dimensions(self.columns)
-                for given, labels in read_vectors(inputs):
-                    rows = self._label(code(labels)) if code and labels else np.arange(len(given))
+                for given, marks in read_vectors(inputs, doubts):
+                    rows = (
+                        self._label(coder.code(marks)) if coder and marks else np.arange(len(given))
+                    )
                     self.vectors.add(given, inputs.first.name, rows)
                     self.skipped += len(given) - len(rows)
                     progress(given.first_row + len(given), inputs.rows)
+            if coder:
+                coder.check_end()
             self.files += inputs.files if sources.shares_hints else []
             return inputs.notes
 
@@ -71,10 +103,11 @@ class _Rows:
         return rows
 
     def labels(self, positions: np.ndarray) -> Lists:
-        """Each once in its row. `positions` has the class of each code."""
+        """Each once in its row. `positions` has the class of each code, or -1."""
         rows, codes = np.concatenate(self._labels, axis=1)
-        rows, ids = np.divmod(np.unique(rows * len(positions) + positions[codes]), len(positions))
-        return Lists.of(np.bincount(rows), ids)
+        count, size, ids = rows.max() + 1, len(positions), positions[codes]
+        rows, ids = np.divmod(np.unique((rows * size + ids)[ids >= 0]), size)
+        return Lists.of(np.bincount(rows, minlength=count), ids)
 
     def origins(self, rows: Iterable[int]) -> list[Report]:
         return [dict(zip(("input", "row"), self.vectors.origin_of(r), strict=True)) for r in rows]
@@ -114,10 +147,37 @@ def _named(origins: list[Report]) -> str:
     return named + f" and {len(origins) - _NAMED_ROWS:,} more" * (len(origins) > _NAMED_ROWS)
 
 
-def _balancing(labels: Lists) -> np.ndarray:
+def _balancing(labels: Lists, classes: int) -> np.ndarray:
     """A weight for each class. Their mean over the labels is 1."""
-    sizes = np.bincount(labels.ids)
-    return sizes.mean() / sizes
+    sizes = np.bincount(labels.ids, minlength=classes)
+    return sizes[sizes > 0].mean() / np.maximum(sizes, 1)
+
+
+def _finding(found: FoundClasses) -> _Coding:
+    widths: list[int] = []  # That of the first row of a mask.
+
+    def of_mask(mask: values.Lists, columns: Columns) -> values.Lists:
+        widths.extend(mask.lengths[mask.lengths > 0][: not widths].tolist())
+        _check_mask(mask, next(iter(widths), 0), columns.name)
+        return found.of_mask(mask, columns.keys if names_classes(columns) else ())
+
+    def coding(inputs: Inputs, doubts: Doubts) -> _Coder:
+        if mask := inputs.sides.get("mask"):
+            return _Coder(partial(of_mask, columns=mask))
+        reader = LabelReader(inputs.sides["labels"], inputs.sources)
+        return _Coder(partial(found.of_labels, reader=reader), reader.check_end)
+
+    return coding
+
+
+def _warnings(found: fitting.Fit, rows: _Rows, penalty: float | None) -> Iterator[str]:
+    if not found.converged:
+        yield found.why_unfinished
+    if far := _named(rows.origins(found.outliers.tolist())):
+        yield f"far from all the other rows, and perhaps damaged: {far}."
+    if not found.rows_held_out:
+        guessed = "the temperature is" if penalty else "the penalty and the temperature are"
+        yield f"no class has two rows, so none was held out: {guessed} a guess."
 
 
 def fit(embeddings: str, progress: Progress = no_progress, **options: Any) -> Report:
@@ -128,10 +188,11 @@ def fit(embeddings: str, progress: Progress = no_progress, **options: Any) -> Re
     sources = sources_of("fit", embeddings, options)
     path = _output_path(options, sources.first, "head", sources)
     tools, ran_on, notes = _tools(options, progress)
-    names, rows = ClassNames(sources.ignore_label or (), bool(sources.labels_are)), _Rows()
+    check_one_split(sources.first, options.get("all_splits", False))
+    names, rows = FoundClasses(sources), _Rows()
     with open_output(path) as output:
-        notes += rows.read(sources, lambda i: lambda y: names.codes(y, i.terms("labels")), progress)
-        classes, positions = names.sorted()
+        notes += rows.read(sources, _finding(names), progress)
+        classes, positions = names.sorted(options.get("labels") or options["mask"])
         labels = rows.labels(positions)
         head = HeadNotes(classes, list(rows.columns) or None, margin)
         head.metadata()  # It may be too long.
@@ -139,7 +200,7 @@ def fit(embeddings: str, progress: Progress = no_progress, **options: Any) -> Re
             rows.vectors.whole(),
             labels,
             np.ones(len(rows.vectors)),
-            _balancing(labels) if options.get("balanced") else np.ones(len(classes)),
+            _balancing(labels, len(classes)) if options.get("balanced") else np.ones(len(classes)),
             penalty=penalty,
             margin=margin,
             tolerance=tolerance,
@@ -149,20 +210,12 @@ def fit(embeddings: str, progress: Progress = no_progress, **options: Any) -> Re
         head = replace(head, penalty=found.penalty, temperature=found.temperature)
         for part in whole_file({"weight": found.weight, "bias": found.bias}, head.metadata()):
             output.write(part)
-    if not found.converged:
-        notes.append(warning(found.why_unfinished))
-    for name in sorted({"NA", "nan", "NaN", "<NA>"}.intersection(classes)):
-        notes.append(warning(f"{name!r} is taken as a class. If it means no label, make it empty."))
-    if far := _named(rows.origins(found.outliers.tolist())):
-        notes.append(warning(f"far from all the other rows, and perhaps damaged: {far}."))
-    if not found.rows_held_out:
-        guessed = "the temperature is" if penalty else "the penalty and the temperature are"
-        notes.append(warning(f"no class has two rows, so none was held out: {guessed} a guess."))
+    notes += map(warning, _warnings(found, rows, penalty))
     return {
         "input": embeddings,
         "output": path,
         "rows": len(rows.vectors) + rows.skipped,
-        "rows_skipped": rows.skipped,
+        "rows_skipped": rows.skipped + int((labels.sizes == 0).sum()),
         "rows_held_out": found.rows_held_out,
         "classes": len(classes),
         "width": rows.vectors.width,
@@ -189,10 +242,26 @@ def _stored_head(inputs: Inputs) -> tuple[repairing.Head, HeadNotes]:
     assert matrix
     if not all(map(is_float, dtypes.values())):
         raise MepError(f"{matrix.name}: is quantised, or holds integers. Give the head as floats.")
+    notes = replace(inputs.sources.head or HeadNotes(), scale=inputs.sources.scale)
     bias = None if matrix.bias is None else matrix.bias.astype(dtypes["bias"])
-    notes = inputs.sources.head or HeadNotes()
     notes = replace(notes, classes=ids.at(slice(None)).tolist()) if ids else notes
     return repairing.Head(matrix.whole().astype(dtypes["dot"]), bias), notes
+
+
+def _looking_up(inputs: Inputs, doubts: Doubts, classes: int) -> _Coder:
+    def of_mask(mask: values.Lists) -> values.Lists:
+        _check_mask(mask, classes, inputs.sides["mask"].name)
+        return replace(
+            mask, values=np.where(mask.values, np.arange(len(mask.values)) % classes, -1)
+        )
+
+    def of_labels(given: values.Lists) -> values.Lists:
+        return labels.positions(given, values.Lists(np.empty(0), np.full(len(given), classes)))
+
+    if "mask" in inputs.sides:
+        return _Coder(of_mask)
+    labels = Labels(inputs, doubts)
+    return _Coder(of_labels, labels.check_end)
 
 
 def _contradiction(origins: list[Report]) -> MepError:
@@ -200,7 +269,7 @@ def _contradiction(origins: list[Report]) -> MepError:
     if len(origins) == 1:
         return MepError(f"no head of this shape gives {named} the margin. Leave that row out.")
     return MepError(
-        f"these rows contradict each other, or so nearly that no head was found: {named}. "
+        f"these rows contradict each other, so that no head serves them all: {named}. "
         "Mend their labels, or leave some of them out."
     )
 
@@ -210,7 +279,10 @@ def repair(embeddings: str, progress: Progress = no_progress, **options: Any) ->
     started, margin = time.perf_counter(), options["margin"]
     fitting.check_options(margin=margin)
     sources = sources_of("repair", embeddings, options)
+    check_one_split(sources.first, options.get("all_splits", False))
     inputs = [sources]
+    if "keep" not in options:
+        refuse(options, "give_way", "is for the rows of --keep. Add that, or leave it out.")
     if "keep" in options:
         keep = parse_source(options["keep"], sources.first)
         sources = replace(sources, shares_hints=True)
@@ -220,16 +292,14 @@ def repair(embeddings: str, progress: Progress = no_progress, **options: Any) ->
     tools, ran_on, notes = _tools(options, progress)
     rows, heads = _Rows(), list[tuple[repairing.Head, HeadNotes]]()
 
-    def coder(inputs: Inputs) -> Callable[[values.Lists], values.Lists]:
+    def coding(inputs: Inputs, doubts: Doubts) -> _Coder:
         if not heads:
             heads.append(_stored_head(inputs))
-            notes.extend(unused_bias(inputs))
             rows.vectors = Vectors(heads[0][0].weight.shape[1], f"each class of {options['dot']}")
-        labels, classes = Labels(inputs, None), len(heads[0][0].weight)
-        return lambda y: labels.positions(y, values.Lists(np.empty(0), np.full(len(y), classes)))
+        return _looking_up(inputs, doubts, len(heads[0][0].weight))
 
     with open_output(path) as output:
-        notes += rows.read(sources, coder, progress)
+        notes += rows.read(sources, coding, progress)
         if not (mended := len(rows.vectors)):
             raise MepError(f"{embeddings}: no row has a label, so there is nothing to mend.")
         (old, head), *_ = heads
@@ -240,7 +310,7 @@ def repair(embeddings: str, progress: Progress = no_progress, **options: Any) ->
         labels = rows.labels(np.arange(len(old.weight)))
         try:
             whole, cosine = rows.vectors.whole(), options.get("give_way")
-            found = repairing.repair(old, whole, labels, margin, tools, cosine)
+            found = repairing.repair(old, whole, labels, margin / (head.scale or 1), tools, cosine)
         except repairing.Contradiction as error:
             raise _contradiction(rows.origins(error.rows.tolist())) from None
         arrays = {key: array for key, array in found.head._asdict().items() if array is not None}

@@ -21,7 +21,7 @@ from mep_cli.rows.stages import Progress, no_progress, overlapped
 from mep_cli.rows.table import NewColumn, values_beside, writing_table
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.heads import check_finite
-from mep_cli.rules.notes import Note, warning
+from mep_cli.rules.notes import Note
 
 
 @np.errstate(all="ignore")
@@ -57,17 +57,6 @@ def _predicted(
     return list(placing.batches(batch.aligned.carried, new)), len(batch.rows)
 
 
-def unused_bias(inputs: Inputs) -> list[Note]:
-    """A warning if `dot` is a layer's weight, and the bias that lies beside it was not given."""
-    dot = inputs.sources.dot
-    if inputs.sources.bias or not (dot and dot.name and dot.name.endswith("weight")):
-        return []
-    name = dot.name.removesuffix("weight") + "bias"
-    if name not in inputs.of_classes.files[0].names:
-        return []
-    return [warning(f"the head's bias was left out. To use it, add --bias {dot.path}:{name}.")]
-
-
 def predict(embeddings: str, progress: Progress = no_progress, **options: Any) -> Report:
     """`options` are those of the command line."""
     started, top = time.perf_counter(), options.pop("top", None)
@@ -82,9 +71,8 @@ def predict(embeddings: str, progress: Progress = no_progress, **options: Any) -
     def work(sources: Sources, shard: str | None, progress: Progress) -> list[Note]:
         with open_inputs(sources) as inputs:
             assert inputs.matrix
-            if (classes := len(inputs.matrix.vectors)) < max(2, top or 0):
-                fix = "Make --top smaller." if classes > 1 else "Give a vector for each class."
-                raise MepError(f"{inputs.matrix.name}: has only {classes:,} class(es). {fix}")
+            if (classes := len(inputs.matrix.vectors)) < (top or 0):
+                raise MepError(f"{inputs.matrix.name}: has only {classes:,} classes. Lower --top.")
             of_ids = inputs.class_ids.at(slice(0)).dtype if inputs.class_ids else np.dtype(np.int64)
             new = {
                 "prediction": NewColumn(of_ids, top),
@@ -100,7 +88,7 @@ def predict(embeddings: str, progress: Progress = no_progress, **options: Any) -
                     table.write(parts, inputs.first.file.name)
                     progress(rows := rows + count, inputs.rows)
         report.update(rows=report["rows"] + rows, classes=classes, device=device.name)
-        return [*inputs.notes, *unused_bias(inputs), *placing.notes]
+        return [*inputs.notes, *placing.notes]
 
     with writing_table(destination, "answers") as table:
         notes = read_whole(sources, work, progress)

@@ -97,6 +97,7 @@ def project_file(
                         writer.write(part)
                     summary.counts += counts
                     progress(int(summary.counts[:TRUNCATED].sum()), inputs.rows)
+            batches.check_chunks()
             writer.finish()
             inputs.watch.check()  # Some writers copy from the input as they finish.
     summary.classes, summary.written = batches.classes, output.identity

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from mep_cli.files import paths
+from mep_cli.rows.head import check_scale
 from mep_cli.rows.inputs import open_inputs
 from mep_cli.rows.matches import COUNTED
 from mep_cli.rows.qrels import read_qrels
@@ -30,10 +31,12 @@ def sources_of(command: str, first: str, options: Mapping[str, Any]) -> Sources:
     enforced_margin(
         0 if margins is None else margins, working_dtype(dtype_named(dtype or "float64"))
     )
+    check_scale(options.get("scale"), "--scale")
     sources = parse_sources(first, options, command)
     if qrels := sources.qrels:
         least = options.get("min_grade", 1)
-        sources = replace(sources, judged=read_qrels(qrels.path, qrels.name, least))
+        judged = read_qrels(qrels.path, qrels.name, least, sources.hints.encoding)
+        sources = replace(sources, judged=judged)
     return with_whole_datasets(sources)
 
 

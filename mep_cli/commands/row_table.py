@@ -27,7 +27,8 @@ def _dropped(inputs: Inputs) -> tuple[set[int], list[str]]:
     """The places of the columns that are not about one row, and the names of those that no option
     has named."""
     file, places = inputs.first.file, range(len(inputs.first.file.names))
-    own = (each for use, each in inputs.all.items() if inputs.extents.get(use, "entry") == "entry")
+    by_entry = {use for use in inputs.all if inputs.extents.get(use, "entry") == "entry"}
+    own = (each for use, each in inputs.all.items() if use in by_entry or "against" in use)
     used = {place for each in own if each.file is file for place in each.places}
     others: set[int] = set()
     if inputs.is_long:

@@ -26,7 +26,7 @@ from mep_cli.rows.batches import Batches
 from mep_cli.rows.chunk import Batch, Chunk
 from mep_cli.rows.destination import parse_destination
 from mep_cli.rows.inputs import Inputs, open_inputs
-from mep_cli.rows.marks import Unseen
+from mep_cli.rows.labels import Unseen
 from mep_cli.rows.shortlist import Needs
 from mep_cli.rows.sources import Sources
 from mep_cli.rows.stages import Progress, no_progress, overlapped
@@ -199,6 +199,7 @@ def _stats_file(
                 if table:
                     table.write(lines, inputs.first.file.name)
                 progress(stats.counts["rows"], inputs.rows)
+        batches.check_chunks()
     stats.notes += own.placing.notes if own else []
     stats.notes += inputs.notes
     stats.counts.update(batches.matches.counted if batches.matches else {})

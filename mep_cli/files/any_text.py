@@ -11,11 +11,25 @@ from mep_cli.files.roles import Role
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.hints import Hints
 
-_RUN_LINE = re.compile(r"\S+\s+[qQ]0\s+\S+\s+\d+\s+\S+\s+\S+")
+# trec_eval ignores a run's second column, and whatever follows the sixth.
+_RUN_LINE = re.compile(r"\S+\s+(\S+)\s+\S+\s+\d+\s+\S+\s+\S.*")
+_COUNT_AND_WIDTH = re.compile(r"[0-9]+ ([0-9]{1,9})")
+_BETWEEN_CELLS = re.compile(r"[\t;|]|,\S")  # A name has a space after its commas.
+
+
+def _are_word_vectors(lines: Lines, first: str) -> bool:
+    if not (title := _COUNT_AND_WIDTH.fullmatch(first)):
+        return False
+    while len(lines.sample) < 2 and lines.extend_sample():
+        pass
+    return any(len(line.split()) - 1 == int(title[1]) > 1 for line in lines.sample[1:2])
 
 
 def open_text(reader: ByteReader, hints: Hints, lead: File | None, role: Role) -> File:
-    lines = Lines(reader, hints.footer or 0, has_footer=lead is None)
+    # Results in JSON Lines are UTF-8, whatever their scores were.
+    are_results = lead and role in ("scores", "run") and reader.peek(1) in b"{["
+    encoding = None if are_results else hints.encoding
+    lines = Lines(reader, encoding, hints.footer or 0, has_footer=lead is None)
     while not (first := next(filter(None, map(str.strip, lines.sample)), "")):
         if not lines.extend_sample():
             raise EmptyFile(f"{reader.name}: has no rows. Check the command that wrote it.")
@@ -32,11 +46,16 @@ def open_text(reader: ByteReader, hints: Hints, lead: File | None, role: Role) -
 
         return JsonLinesFile(lines, hints, lead, role)
     from mep_cli.files.csv import CsvFile
-    from mep_cli.files.trec import QrelsFile, RunFile
+    from mep_cli.files.known_texts import NamesFile, QrelsFile, RunFile, VectorsFile
 
     if role == "qrels":
         return QrelsFile(lines, hints, lead, role)
+    if role == "list" and not all(map(_BETWEEN_CELLS.search, filter(str.strip, lines.sample))):
+        return NamesFile(lines, hints, lead, "ids")
     plain = next((line for line in map(str.strip, lines.sample) if line[:1] not in "#"), "")
-    if _RUN_LINE.fullmatch(plain):
+    if (run := _RUN_LINE.fullmatch(plain)) and (role == "run" or run[1] in ("Q0", "q0")):
         return RunFile(lines, hints, lead, role)
+    role = "scores" if role == "run" else "ids" if role == "list" else role
+    if _are_word_vectors(lines, first):
+        return VectorsFile(lines, hints, lead, role)
     return CsvFile(lines, hints, lead, role)

@@ -194,9 +194,6 @@ class MemoryFile(File):
         self.schema, self._table, self._later = table.schema, table, later or ()
         self.lines = table.num_rows if later is None else None
 
-    def arguments(self, names: Sequence[str]) -> str:
-        return ", ".join(map(repr, names))
-
     def sample(self, place: int) -> pa.Array:
         return self._table.column(place).slice(0, 1000).combine_chunks()
 

@@ -45,7 +45,6 @@ class ByteReader:
         self.raw = raw
         self.name = name
         self.path = name  # As it was typed.
-        self.shown_path = name  # What to type for it in a command; for a shard, its dataset.
         self.size = size
         self.can_seek = can_seek
         self.can_stall = not can_seek  # Whether a read may wait for ever, as on a pipe.
@@ -66,7 +65,7 @@ class ByteReader:
         if stat.S_ISFIFO(status.st_mode):
             widen_pipe(raw.fileno())
         reader = cls(raw, name, status.st_size if regular else None, regular)
-        reader.path = reader.shown_path = path
+        reader.path = path
         return reader
 
     def close(self) -> None:

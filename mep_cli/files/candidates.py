@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from mep_cli.files.file import Column, File
-from mep_cli.files.roles import Kind, Role
+from mep_cli.files.roles import ID_ROLES, LABEL_ROLES, Kind, Role
 
 NUMBERS: tuple[Kind, ...] = ("float", "int")
-_BESIDES_NUMBERS: dict[Role, Kind] = {"mask": "bool", "ids": "text", "keys": "text"}
+_BESIDES_NUMBERS: dict[Role, Kind] = {"mask": "bool", **dict.fromkeys((*ID_ROLES, "keys"), "text")}
 # Such as 50%, $5, <0.01, 1,200.5 and tensor(2.5).
 _NEARLY_A_NUMBER = re.compile(
     r"\s*([$€£<>~]\s?-?\d[\d.,]*|-?\d[\d.,]*\s?[%$€£]|-?\d+(,\d{3})+\.\d+|[\w.]+\(-?\d+\.\d.*\))\s*"
@@ -80,9 +80,8 @@ def _class_columns(file: File, kinds: dict[Column, Kind]) -> Candidates:
         doubt = f"column {whole!r} holds integers, so it may be an id"
         if len(floats) == 1:
             alone = f"{file.name_of(floats[0])!r} alone is one class, where a row needs two"
-            return Candidates([floats, numbers], f"{doubt}, and {alone}")
-        family = numbered_alike(file, floats)
-        return Candidates([*[family] * (len(family) > 1), floats, numbers], doubt)
+            doubt = f"{doubt}, and {alone}"
+        return Candidates([numbers], doubt)
     for column in _doubtful(file, kinds, numbers):
         held = repr(file.first_string(column)[:40]) if kinds[column] == "text" else "nulls alone"
         doubt = (
@@ -119,7 +118,7 @@ def find_candidates(file: File, role: Role, taken: Collection[str]) -> Candidate
     if not (is_one_column or lists or len(of_classes) > 1):
         lists = _printed(file, kinds)
 
-    if role == "keys" or (is_one_column and file.has_header):
+    if role in ("keys", *LABEL_ROLES) or (is_one_column and file.has_header):
         sets = [[column] for column in lists + scalars]
     elif lists:
         sets = [[column] for column in lists] + ([of_classes] if len(of_classes) > 1 else [])
@@ -127,6 +126,6 @@ def find_candidates(file: File, role: Role, taken: Collection[str]) -> Candidate
         return _class_columns(file, kinds)
     else:
         sets = [scalars] if scalars else []
-    if not sets and role == "labels":  # They may be the names of classes.
-        sets = [[column] for column, kind in kinds.items() if kind == "text"]
+    if not sets and role in LABEL_ROLES:  # They may be the names of classes.
+        sets = [[column] for column, kind in kinds.items() if kind in ("text", "bool", "other")]
     return Candidates(sets, lists=lists)

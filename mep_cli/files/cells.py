@@ -23,14 +23,14 @@ from mep_cli.files.lists import (
     strings,
     to_numpy,
 )
-from mep_cli.files.roles import Kind, Role
+from mep_cli.files.roles import ID_ROLES, LABEL_ROLES, Kind, Role
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.words import NULLS
 
 CellKind = Literal["empty", "int", "float", "bool", "list", "text"]
 Decimal = Literal["point", "comma", "either"]
 Complaint = Callable[[int, str], MepError]  # The error for the cell at an index, and its fault.
 
-NULLS = ("", "null", "none", "na", "n/a", "#n/a", "<na>", "-", "?")
 _MINUS = "\N{MINUS SIGN}"
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _FLOAT = re.compile(r"[-+]?(([0-9]+(\.[0-9]*|,[0-9]+)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity|nan)")
@@ -151,25 +151,26 @@ def _first_failure(cells: pa.Array) -> int:
     return low
 
 
-def _parse_integers(cells: pa.Array, decimal: Decimal, complain: Complaint) -> pa.Array:
+def _parse_integers(cells: pa.Array, role: Role, decimal: Decimal, complain: Complaint) -> pa.Array:
     """Exactly, since a float64 holds only those up to 2^53."""
     with suppress(pa.ArrowInvalid):
         return pc.ascii_trim_whitespace(cells).cast(pa.int64())
-    near = to_numpy(parse_numbers(cells, "numbers", decimal, complain))
+    hint = "; if it names a class, add --labels-are names" * (role == "names")
+    near = to_numpy(parse_numbers(cells, "numbers", decimal, lambda at, p: complain(at, p + hint)))
     nulls, is_large = np.isnan(near), np.abs(near) >= 2**53
     values = np.where(nulls | is_large, 0, near).astype(np.int64)
     for at in map(int, np.flatnonzero(~nulls & (values != near))):
         cell = cells[at].as_py().strip()
         if not (is_large[at] and _INTEGER.fullmatch(cell) and abs(int(cell[:99])) < 2**63):
-            raise complain(at, f"{cell[:40]!r} is not an id like those on the first lines")
+            raise complain(at, f"{cell[:40]!r} is not an id like those on the first lines{hint}")
         values[at] = int(cell)
     return from_numpy(values, nulls)
 
 
 def parse_numbers(cells: pa.Array, role: Role, decimal: Decimal, complain: Complaint) -> pa.Array:
     """One value a cell: float64, but int64 for ids."""
-    if role == "ids":
-        return _parse_integers(cells, decimal, complain)
+    if role in ID_ROLES:
+        return _parse_integers(cells, role, decimal, complain)
     if decimal == "comma" and any_has(cells, "."):
         at = int(to_numpy(pc.match_substring(cells, ".")).argmax())
         raise complain(at, f"{cells[at].as_py()[:40]!r} has a point among decimal commas")
@@ -188,10 +189,10 @@ def parse_numbers(cells: pa.Array, role: Role, decimal: Decimal, complain: Compl
     at = _first_failure(cleaned)
     cell = cells[at].as_py()
     problem = f"{cell[:40]!r} is not a number"
+    if role == "labels" and re.fullmatch(r"\s*\d+([\s,;|]+\d+)+\s*", cell):
+        problem += "; several labels go in a list, as in [0, 1]"
     if "..." in cell:
         problem = "the list was cut with '...' when it was printed; save array.tolist() instead"
-    elif role == "labels" and re.fullmatch(r"\s*\d+([\s,;|]+\d+)+\s*", cell):
-        problem += "; several labels go in a list, as in [0, 1]"
     raise complain(at, problem)
 
 
@@ -233,7 +234,7 @@ def parse_lists(cells: pa.Array, depth: int, role: Role, complain: Complaint) ->
         cell = cells[at].as_py() or ""
         nulls[at] = cell.lower() in (*NULLS, "nan")
         # One label may stand without brackets among lists of several.
-        may_be_bare = role in ("labels", "ids") and depth == 1 and cell_kind(cell) == "int"
+        may_be_bare = role in (*LABEL_ROLES, "ids") and depth == 1 and cell_kind(cell) == "int"
         if not (nulls[at] or may_be_bare):
             raise complain(at, f"{cell[:40]!r} is not a whole list")
     bodies = pc.utf8_trim_whitespace(without_ends(put(cells, ~is_whole, "[]")))

@@ -6,39 +6,35 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import chain
 
 import pyarrow as pa
 
 from mep_cli.files import lists, typed
-from mep_cli.files.candidates import NUMBERS, every_number, find_candidates, numbered_alike
+from mep_cli.files.candidates import NUMBERS, every_number, find_candidates
 from mep_cli.files.file import Column, File
 from mep_cli.files.joining import Joining, joined_shape
-from mep_cli.files.roles import Role
+from mep_cli.files.roles import LABEL_ROLES, Role
 from mep_cli.rules.errors import MepError, shortened
 from mep_cli.rules.names import numbers_in
+from mep_cli.rules.spelling import listed
 
 # As PyTorch, NumPy and Julia print an array: tensor([1.0]), array([1.0]) and Float32[1.0].
 _TYPED_LIST = re.compile(r"\s*[A-Za-z_][\w.:<>{} ]*\(?\[\s*[-+.0-9\[]")
 # Several numbers in one string, as in (2.5, 3.5), {2.5,3.5} or 2.5 3.5.
 _SEVERAL_NUMBERS = re.compile(r"[({\s]*([-+]?[0-9]*\.[0-9][-+.0-9eE]*[,;|\s]+)+[-+.0-9eE]+[,)}\s]*")
-_LONGEST_LISTING = 1500
 _MOST_LOOKS = 64  # Into the strings of the columns of one name. Thousands of them are classes.
-
-
-class Ambiguous(MepError):
-    """Several arrays or columns could be meant."""
-
-    lists: Sequence[str] = ()  # Those of them that are columns of lists.
 
 
 class Columns:
     """One column or array, one column for each class, or columns of lists that are joined."""
 
     # Of columns that nobody named, and whose names do not show that they are all classes: the
-    # error to raise if nothing else does, from a reason and the columns that are more likely.
-    if_unproven: Callable[[str, Sequence[str]], MepError] | None = None
+    # error to raise if nothing else does, from a reason.
+    if_unproven: Callable[[str], MepError] | None = None
 
     axis = -1  # The one that is moved to the end of the shape and of the values.
+    _is_unwrapped = False
 
     def __init__(self, file: File, columns: Sequence[Column], role: Role) -> None:
         self.file, self.columns, self.role = file, list(columns), role
@@ -82,6 +78,40 @@ class Columns:
     def turn(self, axis: int) -> None:
         self.axis, self.shape = axis, lists.moved(self.shape, axis, -1)
 
+    def _first_lengths(self, depth: int) -> set[int]:
+        """Of the lists at that depth, as far as the shape or the first lines show."""
+        if (known := self.shape[depth]) is not None:
+            return {known}
+        if len(self.columns) > 1:
+            return set()
+        first = self.file.first_values(self.columns[0], self.role)
+        if lists.depth_of(first.type) < depth:
+            return set()
+        return set(lists.lengths_of(lists.leaves_of(first, depth - 1)).tolist()) - {0}
+
+    def first_width(self) -> int | None:
+        """That of the first rows, if they have one."""
+        widths = self._first_lengths(len(self.shape) - 1) if self.shape[1:] else set(self.shape)
+        return widths.pop() if len(widths) == 1 else None
+
+    def has_one_vector_a_line(self) -> bool:
+        """In a list of its own, as an API returns it."""
+        return len(self.shape) == 3 and not self.is_joined and self._first_lengths(1) == {1}
+
+    def unwrap(self) -> None:
+        self._is_unwrapped, self.shape = True, (self.shape[0], self.shape[2])
+
+    def _unwrapped(self, values: pa.Array) -> pa.Array:
+        lengths, vectors = lists.lengths_of(values), lists.elements_of(values)
+        if (lengths > 1).any():
+            raise MepError(
+                f"{self.name}: its first lines have one vector each, but a later one has "
+                f"{lengths.max()}. Give each vector a line of its own."
+            )
+        if not (is_null := (lengths == 0) | lists.null_flags(values)).any():
+            return vectors
+        return vectors.take(lists.from_numpy(lists.offsets_of(lengths)[:-1], is_null))
+
     def _decode(
         self, batch: pa.RecordBatch, held: Sequence[int], columns: Sequence[Column], role: Role
     ) -> pa.Array:
@@ -100,6 +130,7 @@ class Columns:
         if self.is_joined:
             return self.joining(batch, held).joined(self.dtype, self.shape[-1])
         values = self._decode(batch, held, self.columns, self.role)
+        values = self._unwrapped(values) if self._is_unwrapped else values
         return lists.turned(values, self.dtype, self.axis, -1, self.name)
 
     def owners(self, batch: pa.RecordBatch, held: Sequence[int]) -> pa.Array:
@@ -160,11 +191,8 @@ def _named(file: File, name: str) -> list[Column]:
         if not (found := _matching(file, part)):
             hint = file.if_too_few_lines if file.doubt else ""
             hint = hint if file.has_header else file.if_too_many_lines
-            raise MepError(
-                f"{file.name}: has no column {part!r}. Use one of:  "
-                f"{file.arguments([*filter(None, file.names), *file.fields_by_name])}"
-                f"{hint and ' '}{hint}"
-            )
+            known = listed([*filter(None, file.names), *file.fields_by_name])
+            raise MepError(f"{file.name}: has no column {part!r}. It has {known}.{hint}")
         columns += found
     if len(set(columns)) < len(columns):
         raise MepError(f"{file.name}: {name!r} names a column twice. Name each once.")
@@ -200,43 +228,23 @@ def spare_axes(file: File, name: str, lines: int | None) -> int | None:
     return None
 
 
-def _spelling(file: File, columns: Sequence[Column], taken: Collection[str]) -> str | None:
-    """A `:NAME` that picks exactly these columns, if there is one of a length to type."""
-    names = list(map(file.name_of, columns))
-    listing, numbered = ",".join(names), names[0].rstrip("0123456789")
-    prefixed = names[0].partition("_")[0]
-    patterns = [f"{numbered}*", f"{numbered}[0-9]*", f"{prefixed}_*"] if len(names) > 3 else []
-    for spelling in [*patterns, *([listing] if len(listing) <= _LONGEST_LISTING else [])]:
-        with suppress(MepError):
-            if spelling != "*" and _named(file, spelling) == list(columns):
-                return spelling
-    return "*" if every_number(file, taken) == list(columns) else None
+def _called(role: Role) -> str:
+    return "labels" if role in LABEL_ROLES else role
 
 
-def _ambiguous(file: File, role: Role, names: Sequence[str], why: str = "") -> Ambiguous:
-    fix = f"Name them, as one of:  {file.arguments(names)}"
-    return Ambiguous(
-        f"{file.name}: cannot tell which are the {role}{why and ': '}{why}. "
-        f"{fix if names else 'Name them after a colon, as a list (a,b,c) or a glob (p_*).'}"
-    )
-
-
-def _ask(
-    file: File, role: Role, sets: Iterable[Sequence[Column]], taken: Collection[str], why: str
-) -> Ambiguous:
-    spellings = filter(None, (_spelling(file, columns, taken) for columns in sets))
-    return _ambiguous(file, role, list(dict.fromkeys(spellings)), why)
-
-
-def _unproven(
-    file: File, columns: Sequence[Column], taken: Collection[str], why: str, likely: Sequence[str]
-) -> MepError:
-    family, names = numbered_alike(file, columns), set(likely)
-    if len(family) < max(2, len(likely)):  # Then the labels would not fit them.
-        family = [c for c in columns if file.name_of(c) in names]
-    sets = [family, columns] if len(family) > 1 else [columns]
-    return _ask(
-        file, "scores", sets, taken, f"it has {len(columns):,} columns of numbers, and {why}"
+def _ask(file: File, role: Role, columns: Iterable[Column], why: str = "") -> MepError:
+    """Those `columns` are what could be meant. Only the user knows which are."""
+    names = listed([file.name_of(column) for column in sorted(set(columns))])
+    how = "FILE:NAME"
+    if file.is_table and role in ("scores", "mask"):
+        how += ", or several as FILE:a,b,c or 'FILE:p_*'"
+        how += ". 'FILE:*' takes all the columns of numbers" * (role == "scores")
+    elif not file.has_header:
+        how = "FILE:1, or several as FILE:0,1"
+    what = _called(role)
+    return MepError(
+        f"{file.name}: cannot tell which of {names} are the {what}{why and ': '}{why}. Name them "
+        f"after a colon, as {how}."
     )
 
 
@@ -263,9 +271,9 @@ def _nothing_for(file: File, role: Role) -> MepError:
             fix = f"Column {name!r} holds strings such as {cell[:60]!r}. {fix}"
             break
     if numeric := [name for name in fields if file.kind(fields[name][0]) in (*NUMBERS, "list")]:
-        fix = f"Name a field of a struct, as one of:  {file.arguments(numeric)}"
+        fix = f"Its structs have the fields {listed(numeric)}. Name one after a colon."
     return MepError(
-        f"{file.name}: has no column of numbers left for the {role} (it has "
+        f"{file.name}: has no column of numbers left for the {_called(role)} (it has "
         f"{', '.join(map(repr, names))}). {fix}"
     )
 
@@ -294,19 +302,16 @@ def _only_candidate(file: File, role: Role, taken: Collection[str]) -> Columns:
     if len(found.sets) > 1 or found.doubt:
         if file.doubt and file.are_names_in_doubt:  # They are not to be offered as names.
             raise file.doubt
-        error = _ask(file, role, found.sets, taken, found.doubt)
-        error.lists = list(map(file.name_of, found.lists))
-        raise error
+        raise _ask(file, role, chain(*found.sets), found.doubt)
     (columns,) = found.sets
     given = _give_out(file, columns, role)
     if role == "scores" and len(columns) > 1:
         if file.has_header and not numbers_in(given.keys):
-            given.if_unproven = partial(_unproven, file, columns, taken)
+            given.if_unproven = partial(_ask, file, role, columns)
         for column in found.empty:
             file.roles.setdefault(column, "keys")
             why = f"column {file.name_of(column)!r} starts empty, but has a number further down"
-            sets = [columns, sorted([*columns, column])]
-            given.watched[column] = partial(_ask, file, role, sets, taken, why)
+            given.watched[column] = partial(_ask, file, role, [*columns, column], why)
     return given
 
 
@@ -320,13 +325,11 @@ def _array(file: File, name: str | None, role: Role, taken: Collection[str]) -> 
     if not file.has_header and file.roles:
         raise MepError(f"{file.name}: is one array, but is given twice. Give two files.")
     if name is None and len(free) > 1:
-        raise _ambiguous(file, role, free)
+        raise _ask(file, role, (Column(at) for at, key in enumerate(file.names) if key in free))
     if name is None and not free:
         raise MepError(f"{file.name}: has no array left for the {role}. Give another file.")
     if name is not None and name not in file.names:
-        raise MepError(
-            f"{file.name}: has no array {name!r}. Use one of:  {file.arguments(file.names)}"
-        )
+        raise MepError(f"{file.name}: has no array {name!r}. It has {listed(file.names)}.")
     column = Column(file.names.index(free[0] if name is None else name))
     if file.roles.get(column, "keys") == "keys":
         file.roles[column] = role

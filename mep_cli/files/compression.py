@@ -94,7 +94,7 @@ def unpacked(reader: ByteReader) -> ByteReader:
     for suffix, codec in _CODECS.items():
         if re.match(codec.magic, reader.peek(7)):
             inner = ByteReader(_Unpacked(reader, codec), reader.name, None, can_seek=False)
-            inner.path, inner.shown_path = reader.path, reader.shown_path
+            inner.path = reader.path
             inner.can_stall, inner.compression = reader.can_stall, suffix
             return inner
     return reader

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import groupby, islice, repeat, takewhile
 
@@ -26,7 +26,7 @@ from mep_cli.files.dialect import (
 )
 from mep_cli.files.file import WIDE, Column, File, Layout, Sink, batch_bytes
 from mep_cli.files.formats import EmptyFile
-from mep_cli.files.lines import SAMPLE_LINES, TOTAL, Lines, count_lines
+from mep_cli.files.lines import SAMPLE_LINES, STATISTIC, TOTAL, Lines, count_lines
 from mep_cli.files.lists import (
     depth_of,
     elements_of,
@@ -47,6 +47,7 @@ _OPENS_LIST = re.compile(r"\[\s*[-+.0-9eE]+\s*$")
 _CLOSES_LIST = re.compile(r"\s*[-+.0-9eE]+\s*\]")
 _PLAIN_NUMBER = r'^"?[-+]?[0-9.,]*([eE][-+]?[0-9]+|inf)?"?$'
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_LAST_ROWS = 10  # So many may sum up the others, as those of describe() do.
 
 
 def _flag(delimiter: str) -> str:
@@ -108,11 +109,14 @@ class CsvFile(TextFile):
         self.set_names([name.strip() for name in top.names or map(str, range(self.width))])
         self._skipped = reading.records[top.first_row - 1].stop if top.first_row else 0
         self._comments = 0
-        self._last_rows: deque[tuple[int, str]] = deque(maxlen=8)  # Their numbers and first cells.
+        self._last_rows: deque[tuple[int, str]] = deque(maxlen=_LAST_ROWS)  # With first cells.
         if rows := reading.records[top.first_row :]:
             self._check_first_row(rows[0])
         self.decimal = self._decimal(rows)
         self._blank = self._blank_places()
+        # A word that comes again in the first column is one of its values, and no statistic.
+        starts = Counter(row.cells[0].strip() for row in rows)
+        self._usual = {word for word, count in starts.items() if count > 1}
         self._explain_top(lead, role, rows[0].cells if rows else [])
         reading.let_go()
 
@@ -195,9 +199,12 @@ class CsvFile(TextFile):
             fix = f"If it is a row, {fix}." if top.can_be_a_row else header.IF_A_ROW
             self.if_too_few_lines = f" Line {self._skipped} of {name} was taken for a header. {fix}"
 
+    def _records(self, lines: Sequence[str]) -> Iterator[Record]:
+        return records(lines, self.delimiter, self.quote, self.width)
+
     def sample_rows(self) -> list[list[str]]:
         lines = self.text.sample[self._skipped :]
-        found = islice(records(lines, self.delimiter, self.quote, self.width), SAMPLE_LINES)
+        found = islice(self._records(lines), SAMPLE_LINES)
         whole = (record for record in found if len(record.cells) == self.width)
         return [record.cells for record in whole if not self._reading.is_comment(record)]
 
@@ -301,7 +308,7 @@ class CsvFile(TextFile):
         """Also the lines of a last row whose quote is still open."""
         lines = [line.decode() for line in block.splitlines(keepends=True)]
         numbers, flat, written, rest = [], [], [], ""
-        for record in records(lines, self.delimiter, self.quote, self.width):
+        for record in self._records(lines):
             if record.is_open:
                 rest = "".join(lines[record.start :])
             elif self._reading.is_comment(record):
@@ -327,13 +334,27 @@ class CsvFile(TextFile):
                 f"{self.name}: line {numbers[at]} repeats the header. Remove it, or give the files "
                 "that were joined as a folder. If it is a row, write its numbers with a point."
             )
-        last = zip(numbers[-8:], columns[0][-8:].to_pylist(), strict=True)
+        last = zip(numbers[-_LAST_ROWS:], columns[0][-_LAST_ROWS:].to_pylist(), strict=True)
         self._last_rows.extend((number, (cell or "").strip(' "')) for number, cell in last)
 
+    def _totals(self) -> list[tuple[int, str]]:
+        """The last rows, from the first that is named like a total or is among statistics."""
+        rows = list(self._last_rows)
+
+        def is_named(pattern: str, at: int) -> bool:
+            is_rare = rows[at][1] not in self._usual or (pattern == TOTAL and at == len(rows) - 1)
+            return is_rare and bool(re.fullmatch(pattern, rows[at][1]))
+
+        # The file's first row has none above it to sum up.
+        first = int(len(rows) > 1 and rows[0][0] == self._skipped + 1)
+        start = next((at for at in range(first, len(rows)) if is_named(TOTAL, at)), len(rows))
+        while start and (is_named(STATISTIC, start - 1) or re.fullmatch(TOTAL, rows[start - 1][1])):
+            start -= 1
+        return rows[start:]
+
     def _refuse_totals(self) -> None:
-        totals = list(takewhile(lambda row: re.fullmatch(TOTAL, row[1]), reversed(self._last_rows)))
-        if totals and self.width > 1 and self.hints.footer != 0:
-            number, word = totals[-1]
+        if self.width > 1 and self.hints.footer != 0 and (totals := self._totals()):
+            number, word = totals[0]
             raise MepError(
                 f"{self.name}: line {number} starts with {word!r}, so it may sum up the others. "
                 f"Add --footer {len(totals) + (self.hints.footer or 0)}, the lines to leave out at "
@@ -410,7 +431,13 @@ class CsvWriter(TextWriter):
         self._bare_width = 0  # If set, each row is a line of plain numbers.
 
     def _send(self, text: bytes | memoryview) -> None:
-        self.sink.write(self._origin.text.as_it_was_encoded(text) if self._origin else text)
+        try:
+            self.sink.write(self._origin.text.as_it_was_encoded(text) if self._origin else text)
+        except UnicodeEncodeError as error:
+            raise MepError(
+                f"{self.sink.name}: keeps the --encoding of its input, which has no "
+                f"{error.object[error.start]!r}. Write JSON Lines or Parquet instead."
+            ) from None
 
     def _quoted(self, texts: pa.Array) -> pa.Array:
         signs = '"\r\n' + (" \t\v\f" if self.delimiter == SPACES else self.delimiter)

@@ -1,7 +1,6 @@
 """What every format gives: an open file that is a stream of Arrow batches, and a writer."""
 
 import json
-import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,8 +13,8 @@ import pyarrow as pa
 from mep_cli.files import lists, typed
 from mep_cli.files.bytes import ByteReader
 from mep_cli.files.errors import reading
-from mep_cli.files.roles import Kind, Role
-from mep_cli.rules.errors import MepError, shortened
+from mep_cli.files.roles import ID_ROLES, LABEL_ROLES, Kind, Role
+from mep_cli.rules.errors import MepError
 from mep_cli.rules.hints import Hints
 from mep_cli.rules.limits import check_axes
 from mep_cli.rules.marks import Shape
@@ -24,9 +23,10 @@ from mep_cli.rules.notes import Note
 BATCH_BYTES = 4 * 2**20
 # With more columns than this, what Arrow spends on each outweighs the values of a batch.
 WIDE = 1024
+FIRST_LINES = 16  # So many show the lengths of a column's lists.
 
 _KINDS: dict[str, Kind] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
-_MAY_BE_STRINGS = ("labels", "ids", "keys")
+_MAY_BE_STRINGS = (*LABEL_ROLES, "ids", "keys")
 
 
 def batch_bytes(columns: int) -> int:
@@ -171,6 +171,24 @@ class File(ABC):
         its cells stand for, and null for those that are empty or say NA."""
         return pa.nulls(0)
 
+    def first_values(self, column: Column, role: Role) -> pa.Array:
+        """As `decode` will give a few of the first lines, which it does not use up."""
+        stored = self.sample(column.place).slice(0, FIRST_LINES)
+        with reading_arrow(self.name):
+            return self._one_column(stored, column, role) if len(stored) else stored
+
+    def class_label_names(self, column: Column) -> list[str]:
+        """What its integers stand for, if Hugging Face has noted it as a `ClassLabel`."""
+        with suppress(KeyError, ValueError, TypeError, AttributeError, IndexError):
+            feature = json.loads(self.metadata["huggingface"])["info"]["features"]
+            for name in (self.names[column.place], *column.path):
+                feature = feature[name]
+                while isinstance(feature, list) or "feature" in feature:  # Lists of them.
+                    feature = feature[0] if isinstance(feature, list) else feature["feature"]
+            if feature["_type"] == "ClassLabel":
+                return list(map(str, feature["names"]))
+        return []
+
     def first_string(self, column: Column) -> str:
         """The first that says anything. Empty if none comes early, or if it holds no strings."""
         kind = self.schema.field(column.place).type
@@ -197,7 +215,7 @@ class File(ABC):
         shape: Shape
         if role != "keys" and (depth := self.printed_depth(column)):
             self._printed[column] = depth
-            dtype, shape = np.dtype(np.int64 if role == "ids" else np.float64), (None,) * depth
+            dtype, shape = np.dtype(np.int64 if role in ID_ROLES else np.float64), (None,) * depth
         else:
             shape = typed.line_shape(self.field_of(column), self._label(column))
             dtype = self._dtype(column, role)
@@ -289,14 +307,6 @@ class File(ABC):
         """It may read to find out, so ask only a file that is of no other use."""
         first = range(len(self.names))[:1]
         return any(self.batches(first, 1)) if self.lines is None else self.lines > 0
-
-    def arguments(self, names: Sequence[str]) -> str:
-        """What to type to pick each of `names`."""
-        # An argument that starts with a dash would be an option.
-        path = "" if self.reader.path == "-" else self.reader.shown_path
-        quoted = [shlex.quote(f"{path}:{shortened(name, 2000)}") for name in names]
-        more = f" and {len(quoted) - 12} more" if len(quoted) > 12 else ""
-        return "  ".join(quoted[:12]) + more
 
 
 class Sink(Protocol):

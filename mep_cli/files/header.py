@@ -6,7 +6,7 @@ from typing import NamedTuple
 from mep_cli.files.cells import cell_kind, is_value
 from mep_cli.files.dialect import SPACES, Reading, Record
 from mep_cli.files.file import Column, File
-from mep_cli.files.roles import Role
+from mep_cli.files.roles import ID_ROLES, Role
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.names import is_id_name
 
@@ -119,7 +119,7 @@ class Search:
         if self.width == 1 and are_classes({record.cells[0].strip()}, self.lead):
             return Top(first)
         if (is_header := self._said_of(record.cells)) is None:
-            is_list = self.width == 1 and self.role in ("ids", "keys")
+            is_list = self.width == 1 and self.role in (*ID_ROLES, "keys")
             is_id = is_list and any(map(str.isdigit, record.cells[0]))  # As q1 and MED-10 are.
             is_header = not is_id and record.cells not in self._rows_from(first + 1)
         if not is_header:

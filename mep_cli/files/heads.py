@@ -26,6 +26,7 @@ class HeadNotes:
     margin: float | None = None
     penalty: float | None = None
     temperature: float | None = None  # What divides the scores before a softmax.
+    scale: float | None = None  # What multiplies the scores, if `repair` was given one.
 
     @classmethod
     def of(cls, file: File) -> "HeadNotes | None":
@@ -40,7 +41,7 @@ class HeadNotes:
             if (
                 (notes.classes is None or _is_list_of(notes.classes, int, str))
                 and (notes.columns is None or _is_list_of(notes.columns, str))
-                and (notes.temperature is None or 0 < notes.temperature < math.inf)
+                and all(0 < n < math.inf for n in (notes.temperature, notes.scale) if n is not None)
             ):
                 return notes
         raise MepError(f"{file.name}: the metadata of this head is damaged. Fit it again.")

@@ -19,7 +19,7 @@ from mep_cli.files.cells import are_empty, glue, put
 from mep_cli.files.file import Column, File, Layout, Sink, batch_bytes
 from mep_cli.files.lines import SAMPLE_LINES, Lines
 from mep_cli.files.lists import as_lists, from_numpy, nulls_of, strings, to_numpy
-from mep_cli.files.roles import Kind, Role
+from mep_cli.files.roles import LABEL_ROLES, Kind, Role
 from mep_cli.files.text import TextFile, TextWriter, as_text, column_by_column
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.hints import Hints
@@ -113,7 +113,9 @@ def _replaced(text: str, path: typed.Path, picked: str) -> str:
         return text
     found = _members(text)
     if path[0] == typed.KEYS:
-        found = dict(zip(_DECODER.decode(picked), found.values(), strict=True))
+        keys = _DECODER.decode(picked)
+        if len(found := dict(zip(keys, found.values(), strict=True))) < len(keys):
+            raise MepError("a label prints like another token of its mapping. Use the tokens' ids.")
     elif path[0] == typed.VALUES:
         triples = zip(found, found.values(), _elements(picked), strict=True)
         found = {key: _replaced(old, path[1:], new) for key, old, new in triples}
@@ -287,7 +289,7 @@ class JsonLinesFile(TextFile):
     def telling(self, columns: Sequence[Column], role: Role) -> list[str]:
         found = super().telling(columns, role)
         inside = [cell.strip('"') for cell in found]
-        has_words = role in ("labels", "ids") and "text" in map(cells.cell_kind, inside)
+        has_words = role in (*LABEL_ROLES, "ids") and "text" in map(cells.cell_kind, inside)
         if inside == found or has_words or cells.column_kind(inside) != "list":
             return found
         self._in_strings.update(columns)

@@ -1,9 +1,11 @@
-"""Blocks of whole lines in UTF-8, from text in whatever encoding, as it arrives."""
+"""Blocks of whole lines in UTF-8, from text as it arrives."""
 
 import codecs
 import re
 from collections.abc import Iterator
 from select import select
+
+import webencodings
 
 from mep_cli.files.bytes import ByteReader
 from mep_cli.files.cells import count_of
@@ -17,10 +19,9 @@ SAMPLE_LINES = 1000
 _SAMPLE_BYTES = 8 * 2**20
 _MOST_BYTES = 16 * 2**20  # Of a block. Its cells, values and results take many times as much.
 _PAUSE_SECONDS = 0.05
-# What spreadsheets and pandas call a line that sums up the others.
+# What spreadsheets, pandas and polars call the lines that sum up the others.
 TOTAL = r"(?:(?i:(?:grand )?totals?|sum|mean|average|avg):?|All)"
-# Windows-1252, with its five gaps filled so that any bytes can be written back as they came.
-_WINDOWS = "".join(bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(256))
+STATISTIC = r"(?i:(?:null_)?count|median|min(?:imum)?|max(?:imum)?|std(?:d?ev)?|sd|var):?"
 
 
 def count_lines(block: bytes) -> int:
@@ -28,18 +29,27 @@ def count_lines(block: bytes) -> int:
     return count_of(block, b"\n") + returns
 
 
-def _encodings(data: bytes, *allowed: str) -> list[str]:
-    """Those that fit, the likeliest first."""
-    from charset_normalizer import from_bytes
+def _encoding_named(name: str) -> webencodings.Encoding:
+    """By its name on the web, or in Python."""
+    try:
+        return webencodings.lookup(name) or webencodings.Encoding(name, _text_codec(name))
+    except (LookupError, ValueError):
+        raise MepError(
+            f"--encoding {name}: is not known. Give a name such as windows-1252, gbk or shift_jis."
+        ) from None
 
-    found = from_bytes(data, cp_isolation=list(allowed), threshold=100, preemptive_behaviour=False)
-    return [match.encoding for match in found]
+
+def _text_codec(name: str) -> codecs.CodecInfo:
+    "".encode(name)  # Refuses the codecs that are not for text, such as base64.
+    return codecs.lookup(name)
 
 
 class Lines:
     """The first lines can be looked at in `sample` before `blocks` gives all of them."""
 
-    def __init__(self, reader: ByteReader, footer: int, has_footer: bool) -> None:
+    def __init__(
+        self, reader: ByteReader, encoding: str | None, footer: int, has_footer: bool
+    ) -> None:
         """Without `has_footer`, the last `footer` lines are left out only if one is a total."""
         self.reader = reader
         self.sample: list[str] = []
@@ -51,18 +61,14 @@ class Lines:
         self._partial = bytearray()  # The start of a line.
         self._held = b""  # The lines that may turn out to be the footer.
         self._count, self._is_started = 0, False
-        self._is_utf8: bool | None = None  # Not known while all is ASCII.
-        self._utf16: codecs.IncrementalDecoder | None = None
-        if re.match(rb"\xff\xfe|\xfe\xff|.?\0", reader.peek(2), re.DOTALL):
-            found = _encodings(reader.peek(256), "utf_16", "utf_16_le", "utf_16_be")
-            self._utf16 = codecs.getincrementaldecoder([*found, "utf_16"][0])()
-            self._is_utf8 = True
+        self._said = _encoding_named(encoding) if encoding is not None else None
+        self._decoder = webencodings.IncrementalDecoder(self._said or "utf-8", errors="strict")
 
     def as_it_was_encoded(self, text: bytes | memoryview) -> bytes | memoryview:
-        if self._is_utf8 is not False:
+        """In the encoding that was named, unless a byte-order mark overruled that."""
+        if not self._said or self._decoder.encoding is not self._said:
             return text
-        table = codecs.charmap_build(_WINDOWS)
-        return codecs.charmap_encode(str(text, "utf-8"), "replace", table)[0]
+        return bytes(self._said.codec_info.encode(str(text, "utf-8"))[0])
 
     def _arrived(self, size: int) -> bytes:
         """A pipe holds only a line or two of a wide table, where each block has a high cost."""
@@ -79,8 +85,7 @@ class Lines:
     def _whole_lines(self, size: int) -> bytes:
         data = self._arrived(size) if self.reader.can_stall else self.reader.read(size)
         self.ended = len(data) < (1 if self.reader.can_stall else size)
-        if self._utf16:
-            data = self._utf16.decode(data, self.ended).encode()
+        data = self._decoder.decode(data, self.ended).encode()
         if b"\0" in data:
             raise UnicodeError
         first = re.search(rb"[\r\n]", data) if self._partial else None
@@ -99,17 +104,13 @@ class Lines:
         self._partial = bytearray(data[end:])
         return block if not block or block.endswith((b"\n", b"\r")) else block + b"\n"
 
-    def _in_utf8(self, block: bytes) -> bytes:
-        if block.isascii():
-            return block
-        if self._is_utf8 is None:
-            self._is_utf8 = "utf_8" in _encodings(block, "utf_8", "cp1252")
-            if not self._is_utf8:
-                self.note("is not UTF-8, so was read as Windows-1252.")
-        if not self._is_utf8:
-            return codecs.charmap_decode(block, "strict", _WINDOWS)[0].encode()
-        block.decode()
-        return block if self._count else block.removeprefix(codecs.BOM_UTF8)
+    def _not_text(self) -> MepError:
+        encoding = self._decoder.encoding.name if self._decoder.encoding else "utf-8"
+        return MepError(
+            f"{self.reader.name}: is not text in {encoding.upper()}. If it has another encoding, "
+            "name that, as in --encoding windows-1252. Otherwise it is damaged, or in no format "
+            "that mep reads: .npy, .npz, safetensors, Parquet, Arrow, CSV or JSON Lines."
+        )
 
     def _above_footer(self, block: bytes) -> bytes:
         lines = (self._held + block).splitlines(keepends=True)
@@ -117,7 +118,8 @@ class Lines:
         start = filled[-self._footer :][0] if filled else 0
         self._held = b"".join(lines[start:])
         if self.ended:
-            if self._has_footer or re.search(rf'(?m)(^|\r)"?{TOTAL}\W', self._held.decode()):
+            sums_up = re.search(rf'(?m)(^|\r)"?({TOTAL}|{STATISTIC})\W', self._held.decode())
+            if self._has_footer or sums_up:
                 self.note(f"its last {len(filled[-self._footer :])} line(s) were left out.")
             else:
                 start = len(lines)
@@ -128,12 +130,9 @@ class Lines:
         block = b""
         while not (block or self.ended):
             try:
-                block = self._in_utf8(self._whole_lines(size))
+                block = self._whole_lines(size)
             except UnicodeError:
-                raise MepError(
-                    f"{self.reader.name}: is damaged, or in no format that mep reads. Use .npy, "
-                    ".npz, safetensors, Parquet, Arrow, CSV or JSON Lines."
-                ) from None
+                raise self._not_text() from None
             if FAILURE_LINE.encode() in block:
                 raise MepError(
                     f"{self.reader.name}: is incomplete: the mep that wrote it failed. See its "

@@ -82,9 +82,9 @@ def named_columns(batch: Mapping[str, Any], names: Iterable[str]) -> pa.Table:
         raise MepError(f"batch: its columns differ in length ({lengths}). Give each as many items.")
     rows = next(iter(lengths.values()), 0)
     # The rest are there by name, for messages and so that no result takes a name that is in use.
-    return pa.table(
-        {key: columns.get(key, pa.nulls(rows)) for key in batch if isinstance(key, str)}
-    )
+    every = {key: columns.get(key, pa.nulls(rows)) for key in batch if isinstance(key, str)}
+    noted = {} if (stored := stored_table(batch)) is None else stored.schema.metadata or {}
+    return pa.table(every, metadata={k: v for k, v in noted.items() if k == b"huggingface"})
 
 
 def _as_given(column: pa.ChunkedArray, like: Any) -> Any:

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mep_cli.files import cells, typed
-from mep_cli.files.cells import NULLS, Complaint, Decimal, cell_kind, column_kind
-from mep_cli.files.file import Column, File, Writer
+from mep_cli.files.cells import Complaint, Decimal, cell_kind, column_kind
+from mep_cli.files.file import FIRST_LINES, Column, File, Writer
 from mep_cli.files.lines import Lines
 from mep_cli.files.lists import (
     as_lists,
@@ -26,12 +27,13 @@ from mep_cli.files.lists import (
     to_numpy,
     transposed,
 )
-from mep_cli.files.roles import Kind, Role
+from mep_cli.files.roles import ID_ROLES, Kind, Role
 from mep_cli.rules.dtypes import FLOAT64
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.hints import Hints
 from mep_cli.rules.limits import check_axes
 from mep_cli.rules.marks import Shape
+from mep_cli.rules.words import NULLS, printed_words
 
 # An integer that is written back as it was read, or a null. 007 is a string.
 _ID = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.0+)?|-?[0-9]\.[0-9]+e\+[0-9]+|NA|nan|NaN|null|None|")
@@ -48,12 +50,14 @@ class Form(NamedTuple):
 
 
 def _list_of_words(cell: str | None) -> Any:
-    """A list as JSON or Python prints it, or else the cell."""
+    """A list as JSON, Python or NumPy prints it, or else the cell."""
     if cell and cell.startswith("["):
         with suppress(ValueError, RecursionError):
             return json.loads(cell, parse_int=str, parse_float=str, parse_constant=str)
+        if (words := printed_words(cell)) is not None:
+            return words
         with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-            if repr(value := ast.literal_eval(cell)) == cell:  # NumPy's ['a' 'b'] would be ['ab'].
+            if repr(value := ast.literal_eval(cell)) == cell:  # Python joins 'a' 'b' into 'ab'.
                 return value
     return cell
 
@@ -192,15 +196,13 @@ class TextFile(File):
     def _find_form(self, columns: Sequence[Column], role: Role) -> Form:
         if role == "keys":
             return Form(is_words=True)
-        found = self.telling(columns if role == "ids" else columns[:1], role)
-        if (
-            role in ("labels", "ids")
-            and len(columns) == 1
-            and self._has_bare_lists(columns[0], found)
-        ):
+        found = self.telling(columns if role in ID_ROLES else columns[:1], role)
+        may_be_bare = role in ("labels", "names", "ids") and len(columns) == 1
+        if may_be_bare and self._has_bare_lists(columns[0], found):
             return Form(1, is_bare=True)
-        if role == "ids":
-            is_words = not all(map(_are_integers, found))
+        if role in ID_ROLES:
+            plain = (re.sub(",0+$", "", c) for c in found) if self.decimal == "comma" else found
+            is_words = role == "words" or not all(map(_are_integers, plain))
         else:
             is_words = role == "labels" and column_kind(found) == "text"
         if len(columns) > 1:
@@ -212,7 +214,7 @@ class TextFile(File):
                 depths = {
                     cell: depth for cell, depth in depths.items() if cell_kind(cell) != "list"
                 }
-            return Form(max(depths.values()), True)
+            return Form(max(depths.values(), default=0), True)
         lists = [cell for cell in found if cell.startswith("[")]
         telling = next(([cell] for cell in lists if cell.strip("[], \t")), lists)
         is_unknown = not found and len(self.names) > 1 and role in ("scores", "mask", "ids")
@@ -226,7 +228,7 @@ class TextFile(File):
 
     def describe(self, columns: Sequence[Column], role: Role) -> tuple[np.dtype, Shape]:
         form = self.form(columns, role)
-        dtype = np.dtype(object if form.is_words else np.int64 if role == "ids" else FLOAT64)
+        dtype = np.dtype(object if form.is_words else np.int64 if role in ID_ROLES else FLOAT64)
         return dtype, (None, len(columns)) if len(columns) > 1 else (None,) * (1 + form.depth)
 
     # Values from cells.
@@ -245,7 +247,8 @@ class TextFile(File):
     def _parsed(self, stored: pa.Array, form: Form, role: Role, complain: Complaint) -> pa.Array:
         if form.is_words:
             words = pc.utf8_trim_whitespace(stored) if self.has_loose_cells else stored
-            words = cells.put(words, cells.are_empty(words), None)
+            if self.has_loose_cells or role != "ids":  # In JSON, a token may be empty.
+                words = cells.put(words, cells.are_empty(words), None)
             if not form.depth:
                 return words
             return nested_words(list(map(_list_of_words, words.to_pylist())), form.depth, complain)
@@ -282,6 +285,12 @@ class TextFile(File):
 
     def decode(self, batch: pa.RecordBatch, columns: Sequence[Column], role: Role) -> pa.Array:
         return self._decoded(batch.columns, columns, role, self._numbers)
+
+    def first_values(self, column: Column, role: Role) -> pa.Array:
+        first = list(islice(self.sampled(Column(column.place)), FIRST_LINES))
+        with suppress(MepError):  # It is refused, with its line, when that is read.
+            return self._decoded([strings(first)], [column], role, [0] * len(first))
+        return pa.nulls(0)
 
     def with_type(self, stored: pa.Array, place: int) -> pa.Array:
         """A column without a role, for a format of another family."""

@@ -1,7 +1,7 @@
 """Cuts aligned batches into chunks: by width, or by tile if the scores are products."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
@@ -15,12 +15,12 @@ from mep_cli.rows.chunk import Batch, Chunk, both, finished, shifted, stand_ins
 from mep_cli.rows.evidence import Doubts
 from mep_cli.rows.inputs import Inputs
 from mep_cli.rows.keys import regrouped
-from mep_cli.rows.marks import Labels, PositiveColumns, Unseen, label_marks
+from mep_cli.rows.labels import TELLING_ROWS, Unseen
+from mep_cli.rows.marks import Labels, PositiveColumns, label_marks
 from mep_cli.rows.matches import Matches
 from mep_cli.rows.read import Aligned, read
 from mep_cli.rows.shortlist import Needs, Search, Shortlist
 from mep_cli.rows.sides import Sides
-from mep_cli.rows.sources import SIDES
 from mep_cli.rows.values import Lists
 from mep_cli.rules import marks
 from mep_cli.rules.dtypes import negated
@@ -111,6 +111,9 @@ class Batches:
         listed = sources.positive_columns
         self._columns = None if listed is None else PositiveColumns(listed, inputs)
         self.matches = Matches(sources.judged) if sources.judged else None
+        # `verify` judges targets that were made already, with that choice.
+        is_open = not sources.own_id and inputs.spelling.command != "verify"
+        self._watches_own_ids = bool(self.matches) and is_open
         self.is_part = bool(sources.first.dataset)  # If so, the qrels may match only other parts.
         self._rows = self._lines_read = 0
         self._width = None if inputs.is_long else inputs.shape[-1]
@@ -132,10 +135,24 @@ class Batches:
         for aligned in aligned_batches(self._inputs, self._lines, self._carried, self._sides):
             self._inputs.watch.check()
             batch = self._batch(aligned)
+            if self._watches_own_ids:
+                batch = replace(batch, chunks=self._watched(batch.chunks))
             self._rows += len(batch.rows)
             self._lines_read += aligned.values.num_rows
             yield batch
         self._check_end()
+
+    def _watched(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+        assert self.matches
+        for chunk in chunks:
+            self.matches.see_own(chunk)
+            yield chunk
+        self.matches.check_own(self._inputs.spelling, TELLING_ROWS)
+
+    def check_chunks(self) -> None:
+        """Once all have been used, since those of embeddings are made only then."""
+        if self.matches:
+            self.matches.check_own(self._inputs.spelling)
 
     def _batch(self, aligned: Aligned) -> Batch:
         inputs, matrix = self._inputs, self._inputs.matrix
@@ -257,7 +274,8 @@ class Batches:
     def _arrays(self, sides: dict[str, Lists], width: int) -> dict[str, Any]:
         arrays: dict[str, Any] = {}
         for use in sides.keys() - {"positions"}:
-            side, extent = sides[use], "row" if use == "takes_part" else SIDES[use].extent
+            side = sides[use]
+            extent = self._inputs.extents.get(use, "entry" if use == "mask" else "row")
             filler = {"O": None, "i": -1, "f": 0 if extent == "entry" else np.nan}
             own = {"entry": width, "row": 1, "pair": 2}.get(extent)
             arrays[use] = side.padded(own, filler.get(side.values.dtype.kind, 0))
@@ -282,6 +300,10 @@ class Batches:
         columns = short.columns if short else np.arange(width)
         arrays |= {use: by_column(row) for use, row in self._sides.common.items()}
         arrays["where"] = both(arrays.get("where"), real)
+        if "itself" in arrays:
+            arrays["itself"] = columns == arrays["itself"]
+            if sources.own_id == "ignore":
+                arrays["where"] = both(arrays["where"], ~arrays["itself"])
         given = arrays.get("mask", np.full((count, 1), -1, np.int32))
         if "positions" in sides:
             given = label_marks(sides["positions"], classes if short else width)

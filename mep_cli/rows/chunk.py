@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,16 @@ import pyarrow as pa
 from mep_cli.checks.extremes import Marked
 from mep_cli.files import lists
 from mep_cli.rows import log_probs, values
-from mep_cli.rows.ids import Placed, Repeats, any_in_rows, find_labels, find_repeats, place_labels
+from mep_cli.rows.ids import (
+    Placed,
+    Repeats,
+    any_in_rows,
+    are_blurred,
+    by_our_ids,
+    find_labels,
+    find_repeats,
+    place_labels,
+)
 from mep_cli.rows.inputs import Inputs
 from mep_cli.rows.keys import show_key
 from mep_cli.rows.marks import own_top
@@ -54,9 +64,11 @@ class Chunk(RowSides[np.ndarray]):
     marks: np.ndarray  # A boolean mask of the positives, or their int32 positions.
     real: np.ndarray | None = None  # Of padded rows: which entries are not padding.
     takes_part: np.ndarray | None = None  # Of a `where` that skips whole rows.
+    itself: np.ndarray | None = None  # With qrels: the negatives that have their query's id.
     embeddings: np.ndarray | None = None
     columns: np.ndarray | None = None  # Of a shortlist: each entry's class. The rest are left out.
     shifts: np.ndarray | None = None  # With `log_probs`: what was taken from each row's scores.
+    unscored: np.ndarray | None = None  # With `log_probs`: the rows that lack a positive's score.
     placed: Placed | None = None  # With ids and labels.
     repeats: Repeats | None = None  # With ids. The later entries take no part.
 
@@ -72,12 +84,12 @@ class Chunk(RowSides[np.ndarray]):
 
     @property
     def unusable(self) -> np.ndarray | None:
-        """The rows that are invalid because they lack a label, or have two scores for one id."""
-        flags = any_in_rows(self.placed.absent) if self.placed else None
-        if self.repeats is None:
-            return flags
-        clashing = self.repeats.clashing & (self.marks & self.where).any(axis=1)
-        return clashing if flags is None else flags | clashing
+        """The rows that are invalid: they lack a label or its score, or have two for one id."""
+        causes = [self.unscored, any_in_rows(self.placed.absent) if self.placed else None]
+        if self.repeats:
+            causes.append(self.repeats.clashing & (self.marks & self.where).any(axis=1))
+        found = [flags for flags in causes if flags is not None]
+        return reduce(np.logical_or, found) if found else None
 
     def marked(self) -> Marked:
         return Marked.of(self.scores.shape, self.marks, self.where, self.unusable)
@@ -120,16 +132,21 @@ def _needed_labels(chunk: Chunk, labels: np.ndarray) -> np.ndarray:
 def _with_ids(chunk: Chunk, ids: np.ndarray, move: Move, may_place: bool) -> Chunk:
     """Finds the labels among the ids, and makes one entry of those that share an id."""
     has_id = values.has_id(ids)
+    if ids.dtype.hasobject:  # An empty token without a score is padding, as in sparse targets.
+        has_id &= (ids != "") | (chunk.ranks > -np.inf)
     live = both(chunk.where, None if has_id.all() else has_id)
     if chunk.labels is not None:
         labels = _needed_labels(chunk, chunk.labels)
-        placed = find_labels(chunk.stored, ids, live, labels)
+        placed = find_labels(chunk.stored, ids, live, labels, chunk.ranks, chunk.label_scores)
         if may_place:
             own = chunk.label_scores
             own = np.full(labels.shape, np.nan) if own is None else own
             placed = place_labels(placed, chunk.ranks, labels, own, move != "positives")
         chunk, ids, live = replace(chunk, placed=placed, marks=placed.mask), placed.ids, placed.live
-    if (repeats := find_repeats(ids, chunk.scores, live)) is None:
+    counted = live
+    if (blurred := are_blurred(ids)) is not None:  # They are apart, unless a label may be either.
+        counted = both(live, ~blurred | (chunk.placed.mask if chunk.placed else False))
+    if (repeats := find_repeats(ids, chunk.scores, counted)) is None:
         return replace(chunk, where=live)
     live = np.broadcast_to(True if live is None else live, ids.shape).copy()
     live[repeats.later] = False
@@ -145,7 +162,22 @@ def finished(chunk: Chunk, dtype: np.dtype, inputs: Inputs, move: Move) -> Chunk
     chunk = replace(chunk, stored=stored, ranks=ranks)
     if chunk.ids is not None:
         chunk = _with_ids(chunk, chunk.ids, move, inputs.places_labels(move))
-    return chunk.with_marks(own_top(ranks, chunk.where, top) if top else chunk.marks)
+    chunk = chunk.with_marks(own_top(ranks, chunk.where, top) if top else chunk.marks)
+    return chunk if chunk.against_ids is None else _with_against_matched(chunk)
+
+
+def _with_against_matched(chunk: Chunk) -> Chunk:
+    """A gap needs only the highest negative. So the best entry that only the other run has takes
+    the place of one of ours."""
+    assert chunk.ids is not None and chunk.against is not None and chunk.against_ids is not None
+    listed = values.has_id(chunk.ids)
+    if chunk.repeats:
+        listed[chunk.repeats.later] = False
+    against, others = by_our_ids(chunk.ids, listed, chunk.against, chunk.against_ids)
+    negative = ~chunk.marked().mask() & (True if chunk.where is None else chunk.where)
+    at = np.arange(len(against)), negative.argmax(axis=1)
+    against[at] = np.where(negative[at], np.maximum(against[at], others), against[at])
+    return replace(chunk, against=against)
 
 
 @np.errstate(all="ignore")
@@ -173,11 +205,16 @@ def shifted(
     noise = max(float(finfo(chunk.ranks.dtype).eps), log_probs.NOISE) if chunk.ids is None else 0
     left_out = np.where(1 - mass > noise, 1 - mass, 0)
     shifts = log_probs.log_totals(scores, positive, live, left_out, margins, norm, move)
-    shifts[False if exact.unusable is None else exact.unusable] = 0
+    # Only a positive that is lifted whatever its score can do without one.
+    no_score = float(cast(np.array(log_probs.NO_SCORE), chunk.ranks.dtype))
+    is_unknown = (scores == no_score) | (scores == log_probs.NO_SCORE)
+    unscored = any_in_rows(is_unknown & positive) & (move != "positives")
+    shifts[unscored | (False if exact.unusable is None else exact.unusable)] = 0
     moves = both(chunk.where, None if chunk.ids is None else values.has_id(chunk.ids))
+    moves = both(moves, exact.stored != no_score)
     ranks = exact.stored - (shifts if moves is None else shifts * moves)
     label_scores = None if own is None else own - shifts
-    return replace(chunk, ranks=ranks, label_scores=label_scores, shifts=shifts)
+    return replace(chunk, ranks=ranks, label_scores=label_scores, shifts=shifts, unscored=unscored)
 
 
 def stand_ins(rows: np.ndarray, sides: dict[str, Lists], dtype: np.dtype) -> Chunk:

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from mep_cli.files import paths
-from mep_cli.files.columns import Columns, has, select, spare_axes
+from mep_cli.files.columns import Columns, select, spare_axes
 from mep_cli.files.file import File
 from mep_cli.files.formats import FORMATS
 from mep_cli.files.heads import HeadNotes
@@ -19,6 +19,7 @@ from mep_cli.files.roles import Role
 from mep_cli.rows import pairs, values
 from mep_cli.rows.class_ids import ClassIds, one_id_each
 from mep_cli.rows.embeddings import ClassMatrix, precision_for
+from mep_cli.rows.head import AS_FLOATS
 from mep_cli.rows.implied import find, ranges_of
 from mep_cli.rows.keys import plain_key
 from mep_cli.rows.opening import Files, is_read_whole
@@ -29,9 +30,9 @@ from mep_cli.rows.values import Lists, as_floats, as_words
 from mep_cli.rules.dtypes import FLOAT32, FLOAT64
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.marks import Terms, show_shape
+from mep_cli.rules.names import is_id_name
 from mep_cli.rules.spelling import KEYWORDS
-
-_AS_FLOATS = "Multiply the weight out, and save it as floats."
+from mep_cli.rules.words import NULLS
 
 
 def groups_in(given: Lists, columns: Columns, sources: Sources) -> list[int | str | None]:
@@ -43,11 +44,9 @@ def groups_in(given: Lists, columns: Columns, sources: Sources) -> list[int | st
         )
     terms = Terms(columns.name, sources.spelling)
     given = given if given.values.dtype == bool else values.as_integers(given, terms)
-    none: set[object] = {*values.NO_LABELS, *(sources.ignore_label or ()), None}
+    none: set[object] = {*values.NO_LABELS, *(sources.ignore_label or ()), None, ""}
     ids = [None if id_ is None else plain_key(id_) for id_ in given.values.tolist()]
     if FORMATS[columns.file.format].is_text:
-        from mep_cli.files.cells import NULLS
-
         none |= {id_ for id_ in ids if str(id_).lower() in NULLS}
     elif given.values.dtype.kind in "OUS":  # Here "1.0" was meant as a string.
         words = as_words(given.values).tolist()
@@ -99,6 +98,11 @@ class Classes:
     files: list[File] = field(default_factory=list)  # They are closed.
 
 
+def _may_be_binary(sources: Sources, ids: ClassIds | None = None) -> bool:
+    """Whether one vector is a classifier's, as in scikit-learn, and not a corpus of one."""
+    return not (sources.judged or sources.groups or (ids and len(ids.ids) == 1))
+
+
 def given_classes(
     arrays: Mapping[str, np.ndarray], of_embeddings: np.dtype, sources: Sources
 ) -> Classes:
@@ -117,7 +121,8 @@ def given_classes(
         name, is_cosine = "cosine=" if "cosine=" in head else "dot=", "cosine=" in head
         bias = ("bias=", sign * head["bias="].astype(precision)) if "bias=" in head else None
         vectors = head[name].astype(precision, copy=is_cosine)
-        classes.matrix = ClassMatrix.of(name, vectors, is_cosine, bias)
+        is_binary = not is_cosine and _may_be_binary(sources, classes.ids)
+        classes.matrix = ClassMatrix.of(name, vectors, is_cosine, bias, sources.scale, is_binary)
     return classes
 
 
@@ -149,7 +154,7 @@ def _scale_of(weight: Columns, files: Files) -> np.ndarray | None:
         is_a_weights = name == key or (name.endswith("_scale") and name[:-6] in names)
         if not (is_a_weights or ("zero" in name and not numbers(name)[1].any())):
             problem = f"{weight.name}: is quantised with {name!r}, which mep cannot apply."
-            raise MepError(f"{problem} {_AS_FLOATS}")
+            raise MepError(f"{problem} {AS_FLOATS}")
     if own not in names:
         return None
     scale, factors = numbers(own)
@@ -158,7 +163,7 @@ def _scale_of(weight: Columns, files: Files) -> np.ndarray | None:
     ):
         raise MepError(
             f"{scale.name}: has shape {show_shape(scale.shape)}, which is neither one number nor "
-            f"one for each class. {_AS_FLOATS}"
+            f"one for each class. {AS_FLOATS}"
         )
     return factors
 
@@ -178,8 +183,9 @@ class _Reader:
         for path in source.files:
             watch = paths.Watch([path])
             with self.files.opened(path, role) as file:
+                left = taken - {self.sources.first.name}
                 columns = find(
-                    file, Source("", source.name), role, taken - {self.sources.first.name}
+                    file, Source("", source.name), "ids" if role == "list" else role, left
                 )
                 pairs.put_in_order(columns, source, self.sources)
                 if keys not in (None, columns.keys) and len(columns.keys) > 1:
@@ -208,6 +214,8 @@ class _Reader:
                         f"If all, give {sources.spelling.option(use)} this one file. If some, save "
                         "those arrays to a folder of their own."
                     )
+                if columns.has_one_vector_a_line():
+                    columns.unwrap()
                 pairs.match_columns(self.scores, columns, source, sources)
                 scale = _scale_of(columns, self.files)
                 self.classes.is_unproven |= bool(columns.if_unproven)
@@ -225,7 +233,7 @@ class _Reader:
             stack.add(columns, how if values.is_small_integer(columns.dtype) else None)
             if scale is not None:
                 if len(scale) not in (1, len(stack) - start):
-                    raise MepError(f"{columns.name}: has {len(scale):,} scales. {_AS_FLOATS}")
+                    raise MepError(f"{columns.name}: has {len(scale):,} scales. {AS_FLOATS}")
                 stack.scale(start, scale)
         return stack
 
@@ -235,7 +243,9 @@ class _Reader:
             stack.dtype = self.precision
         sign = -1 if self.sources.lower_is_better else 1
         bias = (self.names[of_bias], stacks[of_bias][:] * sign) if of_bias in stacks else None
-        return ClassMatrix.of(self.names[use], stacks[use], use == "cosine", bias)
+        is_cosine, scale = use == "cosine", self.sources.scale
+        is_binary = not is_cosine and _may_be_binary(self.sources)
+        return ClassMatrix.of(self.names[use], stacks[use], is_cosine, bias, scale, is_binary)
 
     def against(self, first: ClassMatrix) -> ClassMatrix:
         """Without a bias of its own, it has that of the `first`."""
@@ -254,12 +264,22 @@ class _Reader:
                 yield columns, Lists.of(part, columns.dtype, first_row=first)
                 first += len(part)
 
-    def ids(self, use: str, source: Source, role: Role = "ids") -> ClassIds:
+    def _ids(self, use: str, source: Source, role: Role) -> np.ndarray:
         parts = [one_id_each(c.name, part) for c, part in self._column(use, source, role)]
         if len({part.dtype for part in parts}) != 1:
             parts = [np.empty(0, object), *map(as_words, parts)]
-        parts = [np.concatenate(parts)]
-        return ClassIds(self.names[use], parts[0]).checked()
+        return np.concatenate(parts)
+
+    def class_ids(self, source: Source, count: int | None) -> ClassIds:
+        """A text with just as many lines as there are classes has no header and no cells."""
+        ids = np.empty(0)
+        if count and not (source.name or source.parts):
+            with suppress(MepError):
+                ids = self._ids("class_ids", source, "list")
+        if len(ids) != count or is_id_name(str(ids[0])):
+            self.names.pop("class_ids", None)
+            ids = self._ids("class_ids", source, "ids")
+        return ClassIds(self.names["class_ids"], ids).checked()
 
     def groups(self, use: str) -> Groups:
         ids: list[int | str | None] = []
@@ -286,7 +306,7 @@ class _Reader:
                 with closing(self._each(name, own, "keys")) as each:  # Long texts are not all read.
                     columns = next(each)
                     int(Lists.of(next(read_alone(columns)), columns.dtype).values[0])
-                ids = self.ids(name, own, "keys").ids.astype(np.int64)
+                ids = self._ids(name, own, "keys").astype(np.int64)
                 yield ClassIds.of(f"{source.path}:{name}", Lists(ids, np.ones(len(ids), int)))
 
     def _dimensions(self, use: str) -> set[str]:
@@ -311,39 +331,6 @@ def _state(source: Source) -> object:
     """A stream is never the same twice."""
     is_file = paths.is_file(source.path)
     return source.state or (paths.Identity.of(source.path) if is_file else object())
-
-
-_heads: dict[object, tuple[HeadNotes | None, bool]] = {}  # So that no shard opens one again.
-
-
-def _head_in(
-    dot: Source | None, bias: Source | None, files: Files
-) -> tuple[HeadNotes | None, Source | None, Source | None]:
-    """If `dot` is a head file: what that notes, its weight, and its bias unless one is given."""
-    if not dot or dot.parts or dot.name not in (None, "weight"):
-        return None, dot, bias
-    if (key := (paths.real(dot.path), _state(dot))) not in _heads:
-        with files.opened(dot.path, "scores") as file:
-            _heads[key] = HeadNotes.of(file), "bias" in file.names
-    head, has_bias = _heads[key]
-    own = replace(dot, name="bias") if has_bias else None
-    return (head, replace(dot, name="weight"), bias or own) if head else (None, dot, bias)
-
-
-def with_head(sources: Sources, files: Files) -> Sources:
-    """If `dot` is a head file, that gives the bias, the ids and the columns that were not given."""
-    head, dot, bias = _head_in(sources.dot, sources.bias, files)
-    other, other_dot, other_bias = _head_in(sources.against_dot, sources.against_bias, files)
-    sources = replace(sources, dot=dot, bias=bias, against_dot=other_dot, against_bias=other_bias)
-    if not head:
-        return sources
-    if other_dot and other and other.classes not in (None, head.classes or other.classes):
-        raise MepError(f"{other_dot.path}: has other classes. Give two forms of one head.")
-    first, head = sources.first, replace(head, classes=None) if sources.class_ids else head
-    labels_are = None if head.classes and sources.labels_are == "names" else sources.labels_are
-    if head.columns and not first.name and has(files[first.path], listed := ",".join(head.columns)):
-        first = replace(first, name=listed)
-    return replace(sources, first=first, head=head, labels_are=labels_are)
 
 
 def _ids_of(head: HeadNotes | None, name: str) -> ClassIds | None:
@@ -373,10 +360,11 @@ def read_classes(sources: Sources, files: Files, scores: Columns, dtype: np.dtyp
             if sources.held:
                 classes.matrix = matrix = reader.matrix(next(iter(sources.held)), "bias")
                 classes.against = reader.against(matrix) if sources.against_dot else None
-            if sources.dot and sources.labels_are != "positions":
-                classes.ids = _ids_of(sources.head, sources.dot.path)
+            if sources.held and sources.labels_are != "positions":
+                classes.ids = _ids_of(sources.head, next(iter(sources.held.values())).path)
             if sources.class_ids:
-                classes.ids = reader.ids("class_ids", sources.class_ids)
+                count = len(classes.matrix.vectors) if classes.matrix else scores.first_width()
+                classes.ids = reader.class_ids(sources.class_ids, count)
             for use in {"all_groups", "column_groups"} & sources.sides.keys():
                 classes.groups = reader.groups(use)
             if classes.matrix:

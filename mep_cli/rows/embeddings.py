@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -69,6 +70,7 @@ class ClassMatrix:
     bias: np.ndarray | None
     is_cosine: bool  # If so, the vectors have length 1.
     longest: float  # The greatest length of a vector.
+    scale: float = 1  # What multiplies the scores, by way of the embeddings and the bias.
 
     @classmethod
     def of(
@@ -77,14 +79,23 @@ class ClassMatrix:
         vectors: np.ndarray | Stack,
         is_cosine: bool,
         bias: tuple[str, np.ndarray] | None,
+        scale: float | None = None,
+        is_binary: bool = False,
     ) -> "ClassMatrix":
-        """For a cosine, `vectors` are scaled in place. `bias` has its name and its values."""
+        """For a cosine, `vectors` are scaled in place. `bias` has its name and its values.
+
+        If it `is_binary`, a single vector is that of the second class, and the first scores 0.
+        """
         if len(vectors.shape) != 2 or 0 in vectors.shape:
             raise MepError(
                 f"{name}: has shape {show_shape(vectors.shape)}. Give a matrix with a vector for "
                 "each class."
             )
         check_classes(len(vectors), name)
+        checked = None if bias is None else _checked_bias(*bias, len(vectors))
+        if is_binary and len(vectors) == 1:
+            vectors = np.pad(vectors[:], ((1, 0), (0, 0)))
+            checked = None if checked is None else np.pad(checked, (1, 0))
         vectors = vectors[:] if vectors.nbytes <= MOST_HELD else vectors
         lengths, step = np.empty(len(vectors)), max(1, _PIECE // vectors.shape[1])
 
@@ -99,8 +110,13 @@ class ClassMatrix:
             vectors.scale(0, 1 / lengths)
         elif is_cosine:
             np.divide(vectors[:], lengths[:, None], out=vectors[:])
-        checked = None if bias is None else _checked_bias(*bias, len(vectors))
-        return cls(name, vectors, checked, is_cosine, 1.0 if is_cosine else float(lengths.max()))
+        longest = 1.0 if is_cosine else float(lengths.max())
+        return cls(name, vectors, checked, is_cosine, longest, scale or 1)
+
+    @cached_property
+    def offsets(self) -> np.ndarray | None:
+        """What is added to the products of `scaled` embeddings."""
+        return None if self.bias is None else self.bias * self.scale
 
     @property
     def is_held(self) -> bool:
@@ -123,8 +139,8 @@ class ClassMatrix:
         for at in range(start, stop, step):
             vectors = self.vectors[at : min(at + step, stop)]
             np.matmul(embeddings, vectors.T, out=scores[:, at - start : at - start + step])
-        if self.bias is not None:
-            scores += self.bias[classes]
+        if self.offsets is not None:
+            scores += self.offsets[classes]
         return scores
 
     def stays_finite(self, embeddings: np.ndarray) -> np.ndarray:
@@ -151,7 +167,8 @@ class ClassMatrix:
         """As they are multiplied."""
         with np.errstate(all="ignore"):
             unit = embeddings / lengths_of(embeddings) if self.is_cosine else embeddings
-        return cast(unit, self.vectors.dtype)
+            unit = cast(unit, self.vectors.dtype)
+            return unit if self.scale == 1 else unit * self.scale
 
     def other_width(self, what: str, width: int | None) -> MepError:
         fix = "Give embeddings and classes of one model."
@@ -175,11 +192,11 @@ class ClassMatrix:
         """
         products = cast(products, self.vectors.dtype)  # A wider dtype made them no more exact.
         limits, width = np.finfo(products.dtype), self.vectors.shape[1]
-        size = self.longest * (1.0 if self.is_cosine else lengths_of(embeddings))
+        size = self.scale * self.longest * (1.0 if self.is_cosine else lengths_of(embeddings))
         error = (2 * width**0.5 + 4) * (float(limits.eps) * size + float(limits.tiny))
         error = np.nan_to_num(np.asarray(error, products.dtype), posinf=0)
-        if self.bias is not None:
-            bias = self.bias if columns is None else self.bias.take(columns, mode="clip")
+        if (bias := self.offsets) is not None:
+            bias = bias if columns is None else bias.take(columns, mode="clip")
             error = error + 2 * limits.eps * np.abs(np.nan_to_num(bias, neginf=0))
         return Recomputed.within(error, products, cast(products, dtype))
 

@@ -6,6 +6,7 @@ from mep_cli.files.columns import Columns
 from mep_cli.rows.inputs import Inputs
 from mep_cli.rows.pairs import order_by_name
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.spelling import listed
 
 
 def names_or_positions(inputs: Inputs, number: int, named: str) -> MepError:
@@ -41,13 +42,14 @@ class Doubts:
         self._used: set[int] = set()  # The labels that are numbers, or the positions of names.
         self._are_names = self._has_rows = False
         self._if_unproven = None if _is_counted(inputs) else inputs.first.if_unproven
-        has_numbers = "labels" in inputs.sides and inputs.sides["labels"].role != "ids"
+        has_labels = "labels" in inputs.sides and not (sources.ids or sources.are_vectors)
+        has_numbers = has_labels and not inputs.class_ids
         self._can_tell = has_numbers and not inputs.matrix
         is_settled = not has_numbers or sources.labels_are or inputs.numbers_name_classes
         self._numbers = [] if is_settled else inputs.class_numbers
         is_said = -1 in (sources.ignore_label or ()) or sources.labels_are == "names"
         may_be_two = inputs.is_long or inputs.shape[-1] in (None, 2)
-        self._may_be_signs = has_numbers and may_be_two and not is_said
+        self._may_be_signs = has_labels and may_be_two and not is_said
 
     @property
     def need_labels(self) -> bool:
@@ -67,15 +69,13 @@ class Doubts:
     def check_start(self) -> None:
         """Refuses at once what no label can settle."""
         if self._if_unproven and not self._can_tell:
-            raise self._if_unproven("nothing shows that they all belong", ())
+            raise self._if_unproven("nothing shows that they all belong")
 
     def check_end(self) -> None:
         inputs, keys = self._inputs, self._inputs.first.keys
         if self._if_unproven and self._has_rows:
-            used = sorted(label for label in self._used if label >= 0)
-            likely = [keys[at] for at in used] if self._are_names else keys[: max([0, *used]) + 1]
             unused = next(at for at in (len(keys) - 1, *range(len(keys))) if at not in self._used)
-            raise self._if_unproven(f"no label is that of {keys[unused]!r}", likely)
+            raise self._if_unproven(f"no label is that of {keys[unused]!r}")
         for position, number in enumerate(self._numbers):
             if number != position and number in self._used:
                 raise names_or_positions(inputs, number, keys[position])
@@ -98,11 +98,10 @@ def unlike(first: Columns, inputs: Inputs) -> MepError | None:
     if (ours.file.is_table and not ours.file.has_header) or ours.keys == first.keys:
         return None
     if only_one := sorted(set(ours.keys) ^ set(first.keys)):
-        shared = [key for key in first.keys if key not in only_one]
         return MepError(
             f"{ours.file.name}: has other score columns than {first.file.name}: only one of them "
             f"has {' or '.join(map(repr, only_one[:4]))}. Give them the same names, or list the "
-            f"classes that both have:  {ours.file.arguments([','.join(shared)])}"
+            "classes after a colon, as FILE:a,b,c."
         )
     by_entry = (
         inputs.sides[use]
@@ -116,5 +115,5 @@ def unlike(first: Columns, inputs: Inputs) -> MepError | None:
     return MepError(
         f"{ours.file.name}: has its score columns in another order than {first.file.name}, so a "
         "position would mean another class. List them in the order that the positions count, as "
-        f"in:  {ours.file.arguments([','.join(first.keys)])}"
+        f"FILE:a,b,c. The first shard has {listed(first.keys)}."
     )

@@ -6,6 +6,7 @@ import numpy as np
 
 from mep_cli.rows.values import as_words, has_id
 from mep_cli.rules.dtypes import cast, finfo
+from mep_cli.rules.words import is_blurred
 
 
 @dataclass(frozen=True)
@@ -42,14 +43,30 @@ def with_spare_columns(array: np.ndarray, count: int) -> np.ndarray:
     return np.hstack([array, np.zeros((len(array), count), array.dtype)])
 
 
+def are_blurred(ids: np.ndarray) -> np.ndarray | None:
+    """Which may stand for several tokens, if any does."""
+    blurred = set(filter(is_blurred, set(ids.ravel().tolist()))) if ids.dtype.hasobject else ()
+    return np.frompyfunc(blurred.__contains__, 1, 1)(ids).astype(bool) if blurred else None
+
+
 def find_labels(
-    scores: np.ndarray, ids: np.ndarray, live: np.ndarray | None, labels: np.ndarray
+    scores: np.ndarray,
+    ids: np.ndarray,
+    live: np.ndarray | None,
+    labels: np.ndarray,
+    ranks: np.ndarray,
+    own: np.ndarray | None,
 ) -> Placed:
+    """Among tokens that print alike, a label's `own` score tells which of the `ranks` is its."""
     ours, theirs = comparable(ids, labels)
     mask, absent = np.zeros(ids.shape, bool), has_id(labels)
+    is_told = None if own is None else are_blurred(labels)
     for column in range(labels.shape[1]):
         hits = ours == theirs[:, column, None]
         hits[~absent[:, column]] = False
+        if own is not None and is_told is not None:
+            rows = is_told[:, column] & ~np.isnan(own[:, column])
+            hits[rows] &= ranks[rows] == cast(own[rows, column, None], ranks.dtype)
         mask |= hits
         absent[:, column] &= ~any_in_rows(hits)
     return Placed(scores, ids, mask, live, absent)
@@ -138,3 +155,34 @@ def find_repeats(ids: np.ndarray, scores: np.ndarray, live: np.ndarray | None) -
     clashing[rows[~is_new & (scores[rows, columns] != scores[rows, firsts])]] = True
     listed = ~is_new & ~clashing[rows]
     return Repeats((rows[listed], columns[listed]), (rows[listed], firsts[listed]), clashing)
+
+
+def _with_turns(ids: np.ndarray, live: np.ndarray) -> np.ndarray:
+    """For each live entry, one number for its row, its id, and how often the row has had that."""
+    keys = live.nonzero()[0] * (ids.max() + 1) + ids[live]
+    order = np.argsort(keys, kind="stable")
+    turns = np.empty(len(keys), np.int64)
+    turns[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return keys + 1j * turns
+
+
+def by_our_ids(
+    ids: np.ndarray, live: np.ndarray, theirs: np.ndarray, their_ids: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Another run's scores for our entries, which are -inf where it lacks them; and for each row,
+    the highest score of the entries that only it has."""
+    ids, their_ids = comparable(ids, their_ids)
+    is_there, blurred = has_id(their_ids), are_blurred(their_ids)
+    counted = is_there if blurred is None else is_there & ~blurred
+    if repeats := find_repeats(their_ids, theirs, counted):
+        is_there[repeats.later] = False
+    both = _as_numbers(np.hstack([ids, their_ids]))
+    both, n = np.unique(both, return_inverse=True)[1].reshape(both.shape), ids.shape[1]
+    is_ours = np.arange(n + their_ids.shape[1]) < n
+    is_live = np.hstack([live, is_there])
+    our_keys, their_keys = (_with_turns(both, is_live & side) for side in (is_ours, ~is_ours))
+    _, here, there = np.intersect1d(our_keys, their_keys, True, return_indices=True)
+    matched, rest = np.full(ids.shape, -np.inf, theirs.dtype), np.where(is_there, theirs, -np.inf)
+    places = np.flatnonzero(is_there)[there]
+    matched.flat[np.flatnonzero(live)[here]], rest.flat[places] = theirs.flat[places], -np.inf
+    return matched, rest.max(axis=1).astype(theirs.dtype)

@@ -36,7 +36,7 @@ class _Implied(Columns):
 
     def __init__(self, file: File, name: str, dtype: np.dtype, role: Role) -> None:
         self.file, self.name, self.keys = file, f"{file.name}:{name}", (name,)
-        self.dtype, self.shape, self.role = dtype, (None,), role
+        self.dtype, self.shape, self.role, self.columns = dtype, (None,), role, []
 
     @property
     def places(self) -> list[int]:

@@ -7,16 +7,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from mep_cli.files.columns import Ambiguous, Columns, mapping_in
+from mep_cli.files.columns import Columns, has, mapping_in
 from mep_cli.files.file import BATCH_BYTES, File
 from mep_cli.files.roles import Role
+from mep_cli.files.typed import KEYS
 from mep_cli.rows import advice, pairs, values
-from mep_cli.rows.classes import Classes, given_classes, read_classes, with_head
+from mep_cli.rows.classes import Classes, given_classes, read_classes
+from mep_cli.rows.head import with_columns_of_head, with_head
 from mep_cli.rows.implied import PathColumn, can_find, find
 from mep_cli.rows.keys import key_changes
 from mep_cli.rows.opening import Files, check_hints_apply, is_read_whole, open_files
 from mep_cli.rows.read import read_alone
-from mep_cli.rows.sources import SIDES, Extent, Sources, check_combination, needs_ids
+from mep_cli.rows.sources import LEARNERS, SIDES, Extent, Sources, check_combination, needs_ids
 from mep_cli.rules import marks
 from mep_cli.rules.dtypes import target_dtype
 from mep_cli.rules.errors import MepError
@@ -26,15 +28,21 @@ from mep_cli.rules.marks import Shape, Terms, show_shape
 from mep_cli.rules.movement import Move
 from mep_cli.rules.names import numbers_in
 from mep_cli.rules.notes import Note
+from mep_cli.rules.spelling import listed
 
 RESULTS = ("targets", "levels", "sparse_targets")  # The uses that the first input of `verify` has.
 
 
 def _role_of(use: str, sources: Sources, arrays: Mapping[str, np.ndarray]) -> Role:
-    has_ids = sources.ids or sources.class_ids or (sources.head and sources.head.classes)
-    if use == "labels" and (has_ids or sources.are_vectors or "class_ids" in arrays):
+    if use != "labels":
+        return "scores" if use == "first" or use in RESULTS else SIDES[use].role
+    classes = sources.head and sources.head.classes
+    has_ids = sources.class_ids or classes or sources.are_vectors or "class_ids" in arrays
+    if sources.ids:
         return "ids"
-    return "scores" if use == "first" or use in RESULTS else SIDES[use].role
+    if sources.label_lists or (has_ids and sources.labels_are == "names"):
+        return "words"
+    return "names" if has_ids else "labels"
 
 
 def _is_array(columns: Columns) -> bool:
@@ -61,11 +69,7 @@ def _find_all(
             is_matrix = other in sources.held and files[source.path].is_table
             if is_read_whole(other) and whole.path == source.path and not is_matrix:
                 taken |= {whole.name} if whole.name else set()
-        try:
-            found[use] = find(files[source.path], source, _role_of(use, sources, arrays), taken)
-        except Ambiguous as error:
-            is_first = use == "first" and len(twins) == 1
-            raise advice.on_several_lists(error, sources) if is_first else error from None
+        found[use] = find(files[source.path], source, _role_of(use, sources, arrays), taken)
         pairs.put_in_order(found[use], source, sources)
     return {use: found[use] for use in streamed}
 
@@ -79,15 +83,37 @@ def with_mappings(sources: Sources, files: Files) -> Sources:
                 check_combination(["ids", *sources.spelling.given], sources.spelling)
             ids = sources.ids or replace(source, name=names[0])
             sources = sources.with_sides({use: replace(source, name=names[1]), "ids": ids})
-    other = sources.against
-    if other and other.name and mapping_in(files[other.path], other.name):
-        raise MepError(
-            f"{files[other.path].name}:{other.name}: is a mapping, whose keys may be in another "
-            "order than the scores'. Give --against lists that have the scores' order."
-        )
     if sources.label_scores and not sources.ids:
         own, ids_ = map(sources.spelling.option, ("label_scores", "ids"))
         raise MepError(f"{own} goes with {ids_}. Add that, or leave it out.")
+    return sources
+
+
+def _with_against_ids(sources: Sources, files: Files) -> Sources:
+    """Two runs list their entries in orders of their own, so the other's ids are needed too."""
+    other, ids, option = sources.against, sources.ids, sources.spelling.option
+    if not other:
+        return sources
+    file = files[other.path]
+    if other.name and (names := mapping_in(file, other.name)):
+        found = sources.against_ids or replace(other, name=names[0])
+        sources = replace(sources, against=replace(other, name=names[1]), against_ids=found)
+    if sources.against_ids and not ids:
+        raise MepError(f"{file.name}: has ids, so the scores need theirs. Add {option('ids')}.")
+    if sources.against_ids or not ids or sources.hints.pair_by_position:
+        return sources
+    own = ids.name or ""
+    struct, dot, _ = (other.name or "").rpartition(".")
+    for name in (f"{struct}{dot}{own.rpartition('.')[2]}", own) if own else ():
+        if replace(other, name=name) != ids and has(file, name):
+            return replace(sources, against_ids=replace(other, name=name))
+    is_shared = other.path == ids.path and not any(own in n and own != n for n in file.names)
+    if not is_shared or KEYS in own:
+        raise MepError(
+            f"{file.name}: the ids of {option('against')} are not found, and its entries may be in "
+            f"another order. Name them with {option('against_ids')} or, if both have the same "
+            f"ids in the same order, add {option('pair_by_position')}."
+        )
     return sources
 
 
@@ -98,12 +124,13 @@ class Inputs:
         """`arrays` are what a caller in Python has given for the classes."""
         if sources.groups and not (sources.column_groups or sources.all_groups):
             sources = sources.with_sides({"all_groups": sources.groups})
-        sources = with_head(with_mappings(sources, files), files)
+        sources = _with_against_ids(with_mappings(sources, files), files)
+        sources = with_columns_of_head(with_head(sources, files), files)
         self.sources, self.spelling, self.watch = sources, sources.spelling, files.watch
         own_hints = Hints() if sources.shares_hints else sources.hints
         # A wrong hint spoils all that follows.
         if not any(map(is_read_whole, sources.sides.keys() - {"qrels"})):
-            check_hints_apply(own_hints, files.values())
+            check_hints_apply(own_hints, files.values(), bool(sources.qrels))
         self.sides = _find_all(sources, files, arrays or {})
         self.first = first = self.sides.pop("first")  # The scores, or the embeddings.
         self.beside: dict[str, Columns] = {}  # Arrays that are read in step, for a table to carry.
@@ -111,17 +138,17 @@ class Inputs:
         self.is_long = bool(sources.by)  # Whether each line is one entry.
         has_matrix = sources.held or {"dot", "cosine"} & set(arrays or ())
         self.has_vectors = has_vectors = bool(has_matrix or sources.are_vectors)
+        if has_vectors and self._has_one_row_a_line() and first.has_one_vector_a_line():
+            first.unwrap()
         if len(first.shape) == 1 and first.file.is_table and not self.is_long:
-            raise advice.on_single_numbers(first, self.sides, sources, has_vectors)
-        if sources.mistake:
-            raise sources.mistake
+            raise advice.on_single_numbers(first, self.spelling, has_vectors)
         self.dtype = self._float_dtype(first, has_vectors)  # Of the scores.
         self.of_classes: Classes = (
             given_classes(arrays, self.dtype, sources)
             if arrays
             else read_classes(sources, files, first, self.dtype)
         )
-        check_hints_apply(own_hints, [*files.values(), *self.of_classes.files])
+        check_hints_apply(own_hints, [*files.values(), *self.of_classes.files], bool(sources.qrels))
         self.matrix, self.class_ids = self.of_classes.matrix, self.of_classes.ids
         self.shape = self._shape_of_scores()  # As stored, whatever axes are taken together later.
         self._check_class_ids()
@@ -132,6 +159,10 @@ class Inputs:
         }
         self._check_integers_apply(own_hints)
         self.extents: dict[str, Extent] = {use: SIDES[use].extent for use in self.sides}
+        if sources.against_ids and not self.is_long:  # Its rows have lengths of their own.
+            self.extents |= {"against": "label", "against_ids": "label"}
+        if sources.mask and self.spelling.command in LEARNERS:  # It is not as wide as embeddings.
+            self.extents["mask"] = "label"
         self.common: set[str] = set()  # The masks that are one row for all.
         # How many of an array's axes make its lines. A line must have all of its rows' classes.
         self.axes = dict.fromkeys(self.all, int(self.axis == -1 or self.axis > -len(self.shape)))
@@ -139,6 +170,8 @@ class Inputs:
             self.match_dimensions(sources.head.columns or ())
         if not has_vectors and any(map(pairs.names_classes, self.all.values())):
             self._match_columns()
+        for use in {"mask", "where"} & self.sides.keys() if self.class_ids else ():
+            self._match_classes(use)
         if not self.is_long:  # Those inputs are checked as they are read.
             self._give_one_row_an_axis()
             for use in self.sides:
@@ -190,7 +223,8 @@ class Inputs:
     @property
     def counts_positions(self) -> bool:
         labels, columns = self.sides.get("labels"), (self.sources.positive_columns or "").split(",")
-        are_numbers = labels and labels.dtype.kind not in "OUS" and not self.sources.ids
+        may_spell = self.sources.label_lists or (labels and labels.dtype.kind not in "OUS")
+        are_numbers = labels and may_spell and not self.sources.ids
         return bool(are_numbers) or any(column.strip().isdecimal() for column in columns)
 
     @property
@@ -239,6 +273,34 @@ class Inputs:
         if len(self.shape) > 2 and all(map(_is_array, streamed.values())) and is_in_order:
             self.axes |= dict.fromkeys(streamed, len(self.shape) - 1)
 
+    def _has_one_row_a_line(self) -> bool:
+        """Whether the other inputs say so. Results keep an axis of 1, unless those lack it."""
+        ranks = {len(side.shape) for use, side in self.sides.items() if use != "where"}
+        keeps_shape = self.spelling.command in ("project", "verify", None)
+        is_free = max(ranks, default=0) < 3 and self.sources.shift is None
+        return is_free and (1 in ranks or not keeps_shape)
+
+    def _match_classes(self, use: str) -> None:
+        """Puts the columns of a mask in the order of the classes that they name."""
+        mask, ids = self.sides[use], self.class_ids
+        assert ids
+        if not pairs.names_classes(mask) or len(mask.keys) != len(ids.ids):
+            return
+        names = list(map(str, ids.at(slice(None)).tolist()))
+        if order := pairs.order_by_name(names, mask.keys):
+            mask.reorder(order)
+        elif self.matrix and not (
+            numbers_in(mask.keys)
+            or numbers_in(names)
+            or self.sources.sides[use].is_listed
+            or self.sources.hints.pair_by_position
+        ):
+            raise MepError(
+                f"{mask.name}: its columns are not named like the classes of {ids.name} "
+                f"({listed(names)}). Rename them or, if they are in that order, add "
+                f"{self.spelling.option('pair_by_position', True)}."
+            )
+
     def _turn(self, axis: int | None) -> int:
         """Moves that axis to the end, in the inputs that have it. Returns it as a negative."""
         name, rank = self.first.name, len(self.first.shape)
@@ -278,7 +340,7 @@ class Inputs:
         if self.sources.judged and not (ids or self.sources.ids):
             raise needs_ids(self.spelling)
         if ids and matrix and (lacking := len(matrix.vectors) - len(ids.ids)):
-            files = [file for file in self.of_classes.files if ids.name.startswith(file.name)][:1]
+            files = [file for file in self.of_classes.files if ids.name.startswith(file.name)][-1:]
             hints = (f.if_too_few_lines if lacking > 0 else f.if_too_many_lines for f in files)
             raise MepError(
                 f"{ids.name}: has {len(ids.ids):,} entries, but {matrix.name} has "
@@ -362,13 +424,13 @@ class Inputs:
 
     def _check_shape(self, use: str) -> None:
         name, own, scores = self.sides[use].name, self.shape_of(use), self.shape_of("first")
-        if SIDES[use].role == "mask":
+        if SIDES[use].role == "mask" and self.extents[use] != "label":
             return self._check_mask_shape(use)
         if use == "groups":
             return self._check_groups_shape()
         if SIDES[use].role in ("scores", "numbers"):
             target_dtype(self.sides[use].dtype, name)
-        if use == "labels" and self.sides[use].role != "ids":
+        if use == "labels" and self.sides[use].role == "labels":
             marks.has_label_axis(own, scores, self.terms(use))
             return None
         leading = scores[:-1]

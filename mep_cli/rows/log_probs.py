@@ -10,6 +10,7 @@ from mep_cli.rules.movement import Move
 from mep_cli.rules.rows import Norm
 
 MOST_MASS = 1.05  # Rounded log-probabilities may add up to a little more than 1.
+NO_SCORE = -9999.0  # OpenAI's and vLLM's servers give it for a token whose score they do not have.
 NOISE = 1e-5  # A softmax in float32 may lose so much, in whatever dtype it is then stored.
 
 

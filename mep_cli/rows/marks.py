@@ -1,8 +1,7 @@
 """From labels, positions, groups or ranks to the marks that tell a kernel the positives."""
 
 import re
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -12,23 +11,16 @@ from mep_cli.rows import advice, values
 from mep_cli.rows.class_ids import UNKNOWN, ClassIds
 from mep_cli.rows.evidence import Doubts, names_or_positions
 from mep_cli.rows.inputs import Inputs
-from mep_cli.rows.values import Lists, as_words
+from mep_cli.rows.labels import TELLING_ROWS, KnownClasses, LabelReader, Unseen
+from mep_cli.rows.values import Lists
 from mep_cli.rules import marks
 from mep_cli.rules.dtypes import cast, working_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import MAX_CLASSES
+from mep_cli.rules.spelling import listed
 from mep_cli.rules.top import top_mask
 
-_TELLING_ROWS = 1000
 _SORTED_WIDTH = 256  # Up to here, NumPy sorts a row as fast as it partitions it.
-
-
-@dataclass
-class Unseen:
-    """The labels that a head has no class for. Their rows are left with no label at all."""
-
-    labels: Counter[int | str] = field(default_factory=Counter)
-    rows: int = 0
 
 
 class Labels:
@@ -37,91 +29,84 @@ class Labels:
     def __init__(self, inputs: Inputs, doubts: Doubts | None, unseen: Unseen | None = None) -> None:
         self._unseen = unseen if inputs.sources.head else None
         self._inputs, self._doubts, self._terms = inputs, doubts, inputs.terms("labels")
-        self._ignored = inputs.sources.ignore_label or ()
-        self._mask_like: int | None = 0  # Rows whose labels look like a mask, until one does not.
+        self._reader = reader = LabelReader(inputs.sides["labels"], inputs.sources)
         self._numbers = numbers = inputs.class_numbers
-        self._are_names = inputs.sides["labels"].dtype.kind in "OUS" and not inputs.class_ids
-        self._ids = inputs.class_ids
-        is_renumbered = inputs.numbers_name_classes and numbers != list(range(len(numbers)))
-        if is_renumbered and not (self._ids or self._are_names):
-            self._ids = ClassIds(inputs.first.name, np.array(numbers))
-        said = inputs.sources.labels_are
-        if said == "positions" if self._are_names else said == "names" and not numbers:
-            why = (
-                "holds strings" if self._are_names else "holds numbers, and no columns are numbered"
-            )
-            option = inputs.spelling.option("labels_are")
-            raise MepError(
-                f"{self._terms.name}: {why}, so they are not {said}. Leave out {option}."
-            )
+        ids, said = inputs.class_ids, inputs.sources.labels_are
+        self._as_long: int | None = None if ids or inputs.sources.label_lists else 0
+        self._by_id = self._by_name = ids and KnownClasses(ids, reader, may_lack=True)
+        if not ids and inputs.numbers_name_classes and numbers != list(range(len(numbers))):
+            self._by_id = KnownClasses(ClassIds(inputs.first.name, np.array(numbers)), reader)
+        if not ids and inputs.class_names and not inputs.first.is_joined:
+            names = np.array(inputs.class_names, object)
+            self._by_name = KnownClasses(ClassIds(inputs.first.name, names), reader)
+        if said == "positions":
+            self._by_id = self._by_name = None
+        known, noted = self._by_name, reader.class_label
+        # Columns may be named in any way, so there all the names of a ClassLabel have to fit.
+        self._is_named = bool(known and noted and (known.has_any if ids else known.has_all)(noted))
+        are_words = self._is_named or inputs.sides["labels"].dtype.kind in "OUS"
+        if said == "names" and not (ids or numbers or are_words):
+            raise self._not_as_said("holds numbers, and no columns are numbered")
 
-    def _of_names(self, given: Lists) -> np.ndarray:
+    def _not_as_said(self, why: str) -> MepError:
+        said, option = self._inputs.sources.labels_are, self._inputs.spelling.option("labels_are")
+        return MepError(f"{self._terms.name}: {why}, so they are not {said}. Leave out {option}.")
+
+    def _without_names(self, given: Lists) -> MepError:
         first, name, option = self._inputs.first, self._terms.name, self._inputs.spelling.option
-        if len(first.keys) < 2 or first.is_joined or self._inputs.matrix:
-            raise MepError(
-                f"{name}: holds strings, but the classes of {first.name} have no names. Give a "
-                f"name for each class to {option('class_ids')} or, if each row has classes of its "
-                f"own, to {option('ids')}."
-            )
-        # A field of a struct also goes by its own name, and R writes NA for no label.
-        short = Counter(key.rpartition(".")[2] for key in first.keys)
-        positions: dict[str | None, int] = {None: -1, "NA": -1, "-1": -1, "-100": -1}
-        for position, key in enumerate(first.keys):
-            if short[own_name := key.rpartition(".")[2]] == 1 and not own_name.isdigit():
-                positions[own_name] = position
-        positions |= {key: position for position, key in enumerate(first.keys)}
-        positions |= {str(number): -1 for number in self._ignored}
-        words = as_words(given.values)
-        found = np.array([positions.get(word, UNKNOWN) for word in words.tolist()], np.int64)
-        for at in np.flatnonzero(found == UNKNOWN)[:1]:
-            raise MepError(
-                f"{name}: {words[at][:60]!r} at {given.row_of(at)} is not the name of a score "
-                f"column ({', '.join(map(repr, first.keys[:12]))}). Rename the one or the other."
-            )
-        return found
+        self._reader.refuse_joined(given.values, str.isdecimal)
+        if self._inputs.sides["labels"].dtype == bool:
+            return MepError(f"{name}: booleans are not class ids. Give a mask to {option('mask')}.")
+        if self._inputs.sources.labels_are == "positions":
+            return self._not_as_said("holds strings")
+        return MepError(
+            f"{name}: holds strings, but the classes of {first.name} have no names. Give a "
+            f"name for each class to {option('class_ids')} or, if each row has classes of its "
+            f"own, to {option('ids')}."
+        )
 
-    def _of_ids(self, ids: ClassIds, given: Lists) -> np.ndarray:
-        """-1 may be the id of a class, unless it is said to be none."""
-        given = values.as_names(given, self._terms)
-        found = ids.positions(given.values)
-        said = ids.positions(np.array(self._ignored, np.int64))
-        is_class = (found != UNKNOWN) & ~np.isin(found, said)
-        is_class &= True if given.missing is None else ~given.missing
-        is_known = is_class | (False if given.missing is None else given.missing)
-        rest = values.as_ids(replace(given, missing=is_known), self._ignored, self._terms)
-        is_unseen = values.has_id(rest.values)
-        if self._unseen and is_unseen.any():
-            rows = np.unique(given.owners()[is_unseen])
-            self._unseen.labels.update(rest.values[is_unseen].tolist())
-            self._unseen.rows += len(rows)
-            return np.where(is_class & ~given.are_in(rows), found, -1)
-        for at in np.flatnonzero(is_unseen)[:1]:
-            may_count = self._inputs.sources.head and not rest.values.dtype.hasobject
-            by_position = self._inputs.spelling.option("labels_are", "positions")
-            raise MepError(
-                f"{self._terms.name}: {str(rest.values[at])[:60]!r} at {given.row_of(at)} is not "
-                f"among the classes of {ids.name}, such as {str(ids.ids[0])[:60]!r}. Mend it, or "
-                "make it null." + f" If it counts them from 0, add {by_position}." * bool(may_count)
-            )
-        return np.where(is_class, found, -1)
+    def _unknown(self, known: KnownClasses, label: int | str, place: str) -> MepError:
+        inputs, option = self._inputs, self._inputs.spelling.option
+        if isinstance(label, int) and label < 0:
+            return values.below_zero(label, place, self._terms)
+        problem = f"{self._terms.name}: {str(label)[:60]!r} at {place} is not"
+        if_none = f"If it means no label, give it to {option('ignore_label')}."
+        if known is not self._by_id:
+            names = listed(inputs.class_names)
+            return MepError(f"{problem} the name of a score column ({names}). {if_none}")
+        fix = "Mend it." if not inputs.sources.head else "To add its class, fit the head again."
+        if inputs.spelling.command == "repair":
+            fix = "A repair adds no class: fit the head again, with those rows."
+        if inputs.sources.head and isinstance(label, int):
+            fix += f" If it counts the classes from 0, add {option('labels_are', 'positions')}."
+        example = f"such as {str(known.ids.ids[0])[:60]!r}"
+        return MepError(
+            f"{problem} among the classes of {known.ids.name}, {example}. {fix} {if_none}"
+        )
+
+    def _among(self, known: KnownClasses, given: Lists) -> np.ndarray:
+        found = known.positions(given)
+        if not (is_unknown := found == UNKNOWN).any():
+            return found
+        unknown = given.values[is_unknown].tolist()
+        if not self._unseen or (isinstance(unknown[0], int) and min(unknown) < 0):
+            at = int(is_unknown.argmax() if not self._unseen else given.values.argmin())
+            raise self._unknown(known, given.values[at : at + 1].tolist()[0], given.row_of(at))
+        rows = np.unique(given.owners()[is_unknown])
+        self._unseen.labels.update(unknown)
+        self._unseen.rows += len(rows)
+        return np.where(given.are_in(rows), -1, found)
 
     def _of_numbers(self, given: Lists) -> np.ndarray:
         inputs, numbers, option = self._inputs, given.values, self._inputs.spelling.option
-        if numbers.dtype.kind not in "iu":
-            if numbers.dtype != bool and given.missing is not None:
-                numbers = np.where(given.missing, -1, numbers.astype(np.float64))
-            wide = numbers.astype(np.float64)
-            if numbers.dtype == bool or not (np.abs(wide) < 2**53).all() or (wide % 1).any():
-                return numbers  # They are refused as labels.
-            numbers = wide.astype(np.int64)
         if numbers.max(initial=0) >= 2**63:
             return numbers
         # Such a label is no position, so the error that it is out of range would mislead.
         if (named := self._numbers) and not inputs.sources.labels_are:
             for number in numbers[(numbers >= len(named)) | (numbers < -1)][:1].tolist():
-                if number in named and number not in self._ignored:
+                if number in named and number not in self._reader.ignored:
                     raise names_or_positions(inputs, number, inputs.first.keys[named.index(number)])
-        numbers = values.as_ids(replace(given, values=numbers), self._ignored, self._terms).values
+        numbers = values.as_ids(given, self._reader.ignored, self._terms).values
         for ids in inputs.of_classes.own_ids:
             found = ids.positions(numbers)
             for number in numbers[(found != UNKNOWN) & (found != numbers) & (numbers >= 0)][:1]:
@@ -132,27 +117,41 @@ class Labels:
                 )
         return numbers
 
-    def _watch_for_mask(self, rows: Lists, labels: Lists) -> None:
-        """Lists of labels that are all as long as their rows are a mask. The first rows decide."""
-        if self._mask_like is None or self._are_names or self._inputs.class_ids:
+    def _watch_lengths(self, rows: Lists, labels: Lists) -> None:
+        """Positions that are always as many as their row has are a mask. The first rows decide."""
+        if self._as_long is None or labels.values.dtype.kind in "OUS":
             return
         telling = (rows.lengths > 1) & (labels.lengths > 0)
-        alike = (rows.lengths == labels.lengths)[telling][: _TELLING_ROWS - self._mask_like]
-        self._mask_like = self._mask_like + len(alike) if alike.all() else None
-        if self._mask_like == _TELLING_ROWS:
-            raise marks.likely_mask(self._terms)
+        alike = (rows.lengths == labels.lengths)[telling][: TELLING_ROWS - self._as_long]
+        self._as_long = self._as_long + len(alike) if alike.all() else None
+        if self._as_long == TELLING_ROWS:
+            self.check_end()
 
     def check_end(self) -> None:
-        if self._mask_like:
+        if self._as_long:
             raise marks.likely_mask(self._terms)
+        self._reader.check_end()
 
-    def positions(self, given: Lists, rows: Lists) -> Lists:
+    def _read(self, stored: Lists, rows: Lists) -> Lists:
+        """Strings are names. Where the classes have none, they may spell numbers."""
+        given, known = self._reader.read(stored, rows.lengths), self._by_name
+        if self._is_named:
+            return self._reader.named(given)
+        has_names = known and not known.are_numbers
+        is_split = self._inputs.sources.label_lists and not self._inputs.class_ids
+        return given if has_names and not is_split else self._reader.as_numbers(given)
+
+    def positions(self, stored: Lists, rows: Lists) -> Lists:
         """As int32, with -1 for none. `rows` has the lengths of the rows."""
-        if self._ids:
-            positions = self._of_ids(self._ids, given)
+        inputs, given = self._inputs, self._read(stored, rows)
+        self._watch_lengths(rows, stored)
+        are_words = given.values.dtype.hasobject
+        if known := self._by_name if are_words else self._by_id:
+            positions = self._among(known, given)
+        elif are_words:
+            raise self._without_names(given)
         else:
-            positions = (self._of_names if self._are_names else self._of_numbers)(given)
-        self._watch_for_mask(rows, given)
+            positions = self._of_numbers(given)
         classes: int | np.ndarray = rows.width or 0
         if rows.width is None or rows.absent is not None:
             is_absent = False if rows.absent is None else rows.absent
@@ -160,30 +159,28 @@ class Labels:
         try:
             labels = marks.as_labels(positions, classes, self._terms, given.row_of)
         except marks.LabelOutOfRange as error:
-            inputs = self._inputs
             if rows.width == 1:
                 raise MepError(f"{error} {advice.TWO_CLASSES}") from None
-            raise advice.on_label_out_of_range(
-                error, inputs.first, inputs.sides["labels"], inputs.sources
-            ) from None
+            raise advice.on_label_out_of_range(error, inputs.first, inputs.spelling) from None
         if self._doubts and self._doubts.need_labels:
             used = labels[labels >= 0]
-            if not self._are_names:  # Those that are numbers count as they were given.
-                used = given.values if given.missing is None else given.values[~given.missing]
-                used = used[~np.isin(used, self._ignored)].astype(np.int64)
-            may_be_signs = rows.lengths.max(initial=2) == 2 and given.lengths.max(initial=1) == 1
-            self._doubts.see(used, self._are_names, may_be_signs)
+            if not are_words:  # Those that are numbers count as they were given.
+                ignored = [each for each in self._reader.ignored if isinstance(each, int)]
+                used = given.values[~np.isin(given.values, ignored)].astype(np.int64)
+            has_two = rows.lengths.max(initial=2) == 2 and given.lengths.max(initial=1) == 1
+            is_a_class = not are_words and bool((labels[given.values == -1] >= 0).any())
+            self._doubts.see(used, are_words, has_two and not is_a_class)
         return Lists(labels, given.lengths, given.first_row)
 
 
 class PositiveColumns:
     """Positives that are in the same place in every row."""
 
-    def __init__(self, listed: str, inputs: Inputs) -> None:
+    def __init__(self, typed: str, inputs: Inputs) -> None:
         self._name, self._option = inputs.first.name, inputs.spelling.option("positive_columns")
         names, numbers, said = inputs.class_names, inputs.class_numbers, inputs.sources.labels_are
         named, positions = set(), set()
-        for part in [listed] if listed in names else listed.split(","):
+        for part in [typed] if typed in names else typed.split(","):
             number = int(part) if re.fullmatch(r"\s*[0-9]{1,9}\s*", part) else None
             if part in names and (number is None or said != "positions"):
                 if not (said or inputs.numbers_name_classes or number in (None, names.index(part))):

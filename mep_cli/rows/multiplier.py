@@ -59,7 +59,7 @@ class Multiplier:
         self._classes = classes
         self._rows = 0  # The most so far. Tiles of over half as many are padded to it.
         with self._on_the_device():
-            held = jax.device_put((classes.whole(), classes.bias), device, may_alias=True)
+            held = jax.device_put((classes.whole(), classes.offsets), device, may_alias=True)
             self._held = jax.block_until_ready(held)
 
     @contextmanager

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from mep_cli.files import paths
 from mep_cli.files.bytes import ByteReader
 from mep_cli.files.file import File
-from mep_cli.files.formats import EmptyFile, open_file
+from mep_cli.files.formats import FORMATS, EmptyFile, open_file
 from mep_cli.files.roles import Role
 from mep_cli.rows.sources import SIDES, Sources, needs_ids
 from mep_cli.rules.errors import MepError
@@ -38,14 +38,13 @@ class Files(dict[str, File]):
         return self._streams[path].again()
 
     @contextmanager
-    def opened(self, path: str, role: Role, shown: str | None = None) -> Iterator[File]:
+    def opened(self, path: str, role: Role) -> Iterator[File]:
         """A reading of its own. The hints speak of the scores' file or, if that is not text, of
         targets that have a header."""
         scores, first = (self.get(s.path) for s in (self.sources.scored, self.sources.first))
         has_header = first and first.delimiter and first.has_header
         lead = first if has_header and scores and not scores.delimiter else scores
         reader = self._reader(path)
-        reader.shown_path = shown or path
         try:
             is_lead = path == self.sources.scored.path
             yield open_file(reader, self.sources.hints, None if is_lead else lead, role)
@@ -55,7 +54,10 @@ class Files(dict[str, File]):
                 reader.close()
 
 
-def check_hints_apply(hints: Hints, files: Collection[File]) -> None:
+def check_hints_apply(hints: Hints, files: Collection[File], has_qrels: bool = False) -> None:
+    has_text = has_qrels or any(FORMATS[file.format].is_text for file in files)
+    if hints.encoding is not None and not has_text:
+        raise MepError("--encoding is for text, and no input is. Leave it out.")
     delimiters = {file.delimiter for file in files} - {None}
     for name in ("header", "delimiter", "quote", "footer"):
         if (value := getattr(hints, name)) is not None and not delimiters:
@@ -79,7 +81,8 @@ def open_files(sources: Sources) -> Iterator[Files]:
             for name, source in [("first", sources.scored), *sources.all.items()]:
                 if source.path not in files and not is_read_whole(name):
                     role = "scores" if name == "first" else SIDES[name].role
-                    opened = files.opened(source.path, role, source.dataset)
+                    role = "run" if role == "scores" and sources.expects_run else role
+                    opened = files.opened(source.path, role)
                     file = files[source.path] = stack.enter_context(opened)
                     file.logged = {k: v for k, v in source.partition.items() if k not in file.names}
             if sources.expects_run and not {"query", "document"} <= {

@@ -17,6 +17,7 @@ from mep_cli.rules.errors import MepError
 from mep_cli.rules.names import numbers_in, own_letters, own_words
 from mep_cli.rules.notes import Note
 from mep_cli.rules.spelling import Spelling
+from mep_cli.rules.words import is_null
 
 # The column of a pandas index that has no name: in CSV, in CSV that was saved twice, and in Arrow.
 _INDEX_NAMES = ("", "unnamed: 0", "__index_level_0__")
@@ -60,11 +61,10 @@ def check_order(columns: Columns, source: Source, sources: Sources, overrule: st
     if numbers == sorted(numbers) or sources.labels_are or sources.hints.pair_by_position:
         return
     at = next(at for at, (a, b) in enumerate(pairwise(numbers)) if a > b)
-    in_order = ",".join(key for _, key in sorted(zip(numbers, columns.keys, strict=True)))
     raise MepError(
         f"{columns.file.name}: has {columns.keys[at]!r} before {columns.keys[at + 1]!r}, so a "
         f"position may mean either. If positions follow the file, add {overrule}. If they follow "
-        f"the numbers, list the columns:  {columns.file.arguments([in_order])}"
+        "the numbers, list the columns in that order, as FILE:a,b,c."
     )
 
 
@@ -97,7 +97,7 @@ def match_columns(scores: Columns, other: Columns, source: Source, sources: Sour
             raise MepError(
                 f"{other.name}: cannot tell whether its columns follow those of {scores.name} or "
                 f"their numbers. If they follow the file, add {overrule}. If they follow the "
-                f"numbers, list the columns:  {scores.file.arguments([','.join(scores.keys)])}"
+                "numbers, list the scores' columns in that order, as FILE:a,b,c."
             )
     if source.is_listed:
         return
@@ -117,11 +117,9 @@ def match_columns(scores: Columns, other: Columns, source: Source, sources: Sour
 
 def _plain(value: object) -> object:
     """What is left of a value in any format: 7 for "007" and 7.0, and None for an empty cell."""
-    from mep_cli.files.cells import NULLS
-
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     text = " ".join(text.split())
-    if text.lower() in (*NULLS, "nan"):
+    if is_null(text):
         return None
     with suppress(InvalidOperation):
         if (number := Decimal(text)).is_finite():
@@ -247,7 +245,7 @@ def shared_ids(
     if sources.hints.pair_by_position or sources.axis is not None:
         return
     if (ids := streamed.get("ids")) and len(ids.keys) == 1 and ids.file.has_header:
-        yield from among(("against", "mask", "where"), ids.keys[0], ids)
+        yield from among(("mask", "where"), ids.keys[0], ids)
     if (ids := streamed.get("query_ids")) and "query_id" not in streamed["first"].file.names:
         yield from among(("targets", "levels", "sparse_targets"), "query_id", ids)
 

@@ -19,32 +19,39 @@ from mep_cli.rules.dtypes import FLOAT64
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.hints import Hints
 from mep_cli.rules.marks import Terms
-from mep_cli.rules.qrels import Qrels
-
-# As BEIR, ir_datasets, PyTerrier and ranx name the query, the document and the grade.
-_NAMES = (
-    r"(query|q|topic)[-_ ]?(id)?",
-    r"(corpus|doc|document|passage|p)[-_ ]?(id|no)?",
-    r"score|rel|relevance|grade|label",
-)
+from mep_cli.rules.qrels import Qrels, qrels_columns
 
 
 def words_of(given: Lists, name: str) -> list[Any]:
     """Ids as strings, however they were stored. None is a null."""
     given = values.as_integers(given, Terms(name))
     words = values.as_words(given.values)
-    return list(words if given.missing is None else np.where(given.missing, np.array(None), words))
+    is_null = (words == "") | (False if given.missing is None else given.missing)
+    return list(np.where(is_null, np.array(None), words))
+
+
+def _may_start_with_an_index(file: File) -> bool:
+    """In TREC's qrels, queries repeat, or else the second column has one value."""
+    first, second = (file.sample(place).to_pylist() for place in (0, 1))
+    are_numbers = all(str(cell).isdecimal() for cell in first)
+    return are_numbers and len(set(first)) == len(first) and len(set(second)) > 1
 
 
 def _column_names(file: File, listed: str | None) -> list[str]:
     names = listed.split(",") if listed else []
     if not listed and file.has_header:
-        names = [n for each in _NAMES for n in file.names if re.fullmatch(each, n, re.IGNORECASE)]
+        names = qrels_columns(file.names)
     elif not listed and file.is_table:
         width = len(file.names)
         while width > 3 and not any(file.sample(width - 1).to_pylist()):  # A delimiter at the end.
             width -= 1
         names = {3: ["0", "1", "2"], 4: ["0", "2", "3"]}.get(width, [])
+        if width == 4 and _may_start_with_an_index(file):
+            raise MepError(
+                f"{file.name}: cannot tell whether its first column has the queries, or only "
+                "numbers the lines. Name the query, the document and the grade by their positions, "
+                "as FILE:0,2,3 or FILE:1,2,3."
+            )
     if len(names) != 3 or not file.is_table:
         raise MepError(
             f"{file.name}: has the columns {', '.join(file.names[:12])}, but qrels are lines of "
@@ -76,13 +83,13 @@ def _lines_in(file: File, listed: str | None) -> Iterator[tuple[str, str, float]
             yield line
 
 
-def read_qrels(path: str, listed: str | None, least: float) -> Qrels:
+def read_qrels(path: str, listed: str | None, least: float, encoding: str | None) -> Qrels:
     if paths.is_folder(path) or paths.is_glob(path):
         raise MepError(f"{path}: give --qrels one file, such as qrels/train.tsv.")
     watch = paths.Watch([path])
     try:
         with closing(ByteReader.open(path)) as reader:
-            file = open_file(reader, Hints(), role="qrels")
+            file = open_file(reader, Hints(encoding=encoding), role="qrels")
             qrels = Qrels.of(file.name, _lines_in(file, listed), least, "--min-grade")
     except MepError as error:  # It may advise options that speak only of other files.
         problem = re.sub(r" (Add|If [^.]*, add) --(footer|delimiter|quote).*", "", str(error))

@@ -158,7 +158,7 @@ class Sides:
         if role == "mask":
             return values.as_mask(given, terms)
         if role == "ids":  # An ignored label of 0 or more, such as padding, is still a class.
-            none = [number for number in ignored if number < 0]
+            none = [each for each in ignored if isinstance(each, int) and each < 0]
             return values.as_ids(given, none, terms, are_judged=use in ("target_ids", "sparse_ids"))
         if use == "labels" and inputs.sources.ids:
             return values.as_ids(given, ignored, terms)
@@ -223,10 +223,19 @@ class Sides:
         codes = np.array([groups.codes.get(id_, -2) for id_ in ids], np.int32)
         return Lists(codes, sides["groups"].lengths)
 
+    def _against_ids(self, sides: dict[str, Lists], rows: Lists) -> Lists:
+        ids, scores = sides["against_ids"], sides["against"]
+        if (at := scores.first_unlike(ids.lengths)) is not None:
+            raise MepError(
+                f"{self._inputs.sides['against_ids'].name}: row {rows.first_row + at} has "
+                f"{ids.lengths[at]} ids for {scores.lengths[at]} scores. Give one for each."
+            )
+        return ids
+
     def _sparse_positions(self, sides: dict[str, Lists], rows: Lists) -> Lists:
         given, class_ids = sides["sparse_ids"], self._inputs.class_ids
         if class_ids:
-            is_given = values.has_id(given.values)
+            is_given = values.has_id(given.values) & (given.values != "")
             return replace(given, values=np.where(is_given, class_ids.positions(given.values), -1))
         if given.values.dtype.hasobject:
             name = self._inputs.sides["sparse_ids"].name
@@ -238,6 +247,7 @@ class Sides:
 _FINISHES = {
     "row_margins": Sides._margins,
     "label_scores": Sides._label_scores,
+    "against_ids": Sides._against_ids,
     "groups": Sides._group_codes,
     "sparse_ids": Sides._sparse_positions,
 }

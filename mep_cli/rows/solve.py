@@ -27,6 +27,7 @@ from mep_cli.rules.marks import Shape
 from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.notes import Note
 from mep_cli.rules.rows import Norm, Status
+from mep_cli.rules.words import is_blurred
 
 # Beside a count for each `Status`: the rows whose result might differ if they held every class.
 TRUNCATED = len(Status)
@@ -214,7 +215,12 @@ def _why_invalid(inputs: Inputs, chunk: Chunk, index: int) -> str:
                 return f": the score in {option('label_scores')} {cause}. Mend it"
             column = column if chunk.columns is None else chunk.columns[index, column]
             return f", column {column} {cause}. Mend it"
+    if chunk.unscored is not None and chunk.unscored[index]:
+        lift = option("move", "positives")
+        return f" has -9999, a server's mark for no score, at a positive. Lift it alone with {lift}"
     if chunk.repeats and chunk.repeats.clashing[index]:
+        if chunk.labels is not None and any(map(is_blurred, chunk.labels[index])):
+            return " has several tokens that print as its label does. Use the tokens' ids"
         return " has two different scores for one id. Mend it"
     return f" has no finite answer in {dtype} (try a wider {option('dtype')}). Mend it"
 
@@ -294,7 +300,6 @@ class Solver:
 
     def _invalid(self, batch: Batch, chunk: Chunk, index: int) -> MepError:
         inputs, row, spelling = self.inputs, chunk.rows[index], self.inputs.spelling
-        other_way = ""
         if batch.rows.null is not None and batch.rows.null[row]:
             why = " is null. Mend it"
         elif absent := _absent_labels(chunk, index):
@@ -302,13 +307,12 @@ class Solver:
             if inputs.places_labels(self.operation.movement.move):
                 why += ", and has no negative to spare for it. Store more entries"
             else:
-                why += f". Give the labels' own scores to {spelling.option('label_scores')}"
-                retry = spelling.retry(move="positives")
-                other_way = f" To lift the labels alone, which needs no score, run:  {retry}"
+                own, lift = spelling.option("label_scores"), spelling.option("move", "positives")
+                why += f". Give the labels' own scores to {own}, lift the labels alone with {lift}"
         else:
             why = _why_invalid(inputs, chunk, index)
         keep = f"copy such rows unchanged with {spelling.option('on_invalid', 'keep')}"
-        return MepError(f"{inputs.first.name}: {batch.name_row(row)}{why}, or {keep}.{other_way}")
+        return MepError(f"{inputs.first.name}: {batch.name_row(row)}{why}, or {keep}.")
 
     def _solve(self, batch: Batch, chunk: Chunk, counts: np.ndarray) -> _Solved:
         """It adds the chunk's rows to `counts`."""

@@ -9,18 +9,23 @@ from mep_cli.files import paths
 from mep_cli.files.heads import HeadNotes
 from mep_cli.files.roles import Role
 from mep_cli.rules.errors import MepError
-from mep_cli.rules.hints import Hints, LabelsAre, parse_delimiter
+from mep_cli.rules.hints import Hints, OwnId, parse_delimiter
 from mep_cli.rules.qrels import Qrels
 from mep_cli.rules.spelling import KEYWORDS, Spelling
+from mep_cli.rules.words import whole_number
 
 T = TypeVar("T")
 
 WAYS = ("mask", "labels", "groups", "qrels", "positive_columns", "top")  # To name the positives.
+LEARNERS = ("fit", "repair")
 MARKING = (
     "positive_columns",
     "top",
     "shift",
     "labels_are",
+    "label_lists",
+    "own_id",
+    "scale",
     "ignore_label",
     "min_grade",
     "lower_is_better",
@@ -66,6 +71,7 @@ class RowSides(Generic[T]):
     label_scores: T | None = side("numbers", "label", needs="labels")
     row_margins: T | None = side("numbers", "row")
     against: T | None = side("scores", "entry", excludes="label_scores")
+    against_ids: T | None = side("ids", "entry", needs="against")
     # These have no option: `verify` finds them in the file that it checks.
     targets: T | None = side("scores", "entry")
     target_ids: T | None = side("ids", "entry")
@@ -121,8 +127,12 @@ class Sources(RowSides[Source]):
     positive_columns: str | None = None
     top: int | None = None
     shift: int | None = None
-    labels_are: LabelsAre | None = None
-    ignore_label: tuple[int, ...] | None = None  # Beside -1 and -100.
+    labels_are: Literal["positions", "names"] | None = None
+    label_lists: bool | None = None  # Whether a label such as "a,b" is several.
+    ignore_label: tuple[int | str, ...] | None = None  # Beside -1 and -100.
+    own_id: OwnId | None = None  # What to do with a document that has its query's id.
+    scale: float | None = None  # What multiplies the scores of embeddings.
+    no_bias: bool = False
     min_grade: int | None = None
     lower_is_better: bool | None = None  # If so, chunks hold the scores with the other sign.
     log_probs: bool | None = None  # If so, chunks hold the scores less what normalises the targets.
@@ -133,8 +143,8 @@ class Sources(RowSides[Source]):
     are_vectors: bool = False  # Whether `first` has embeddings, though no class matrix is given.
     expects_run: bool = False  # Whether its columns were named as those of a TREC run.
     head: HeadNotes | None = None  # If `dot` has turned out to be a head file.
+    has_read_head: bool = False
     spelling: Spelling = KEYWORDS
-    mistake: MepError | None = None  # In naming the positives. It is raised once they are open.
     # Of a shard: the side inputs that are one file for all shards, and the score columns about
     # which the labels of the whole dataset have left no doubt.
     common: tuple[str, ...] = ()
@@ -200,8 +210,9 @@ class Sources(RowSides[Source]):
 SIDES: dict[str, Side] = {f.name: f.metadata["side"] for f in fields(Sources) if f.metadata}
 
 
-def not_one_way(spelling: Spelling) -> MepError:
-    *ways, last = (spelling.option(way) for way in WAYS if spelling.command or way != "groups")
+def _not_one_way(spelling: Spelling) -> MepError:
+    usable = ("mask", "labels") if spelling.command in LEARNERS else WAYS
+    *ways, last = (spelling.option(way) for way in usable if spelling.command or way != "groups")
     return MepError(f"name the positives with exactly one of {', '.join(ways)} and {last}.")
 
 
@@ -217,13 +228,15 @@ def needs_ids(spelling: Spelling) -> MepError:
 
 
 def check_combination(given: Collection[str], spelling: Spelling) -> None:
-    """Leaves out whether the positives are named at all, on which the scores may give advice."""
     option = spelling.option
-    if sum(way in given for way in WAYS) > 1:
-        raise not_one_way(spelling)
+    if sum(way in given for way in WAYS) != (spelling.command != "predict"):
+        raise _not_one_way(spelling)
     rules = {name: (described.needs, described.excludes) for name, described in SIDES.items()} | {
         "shift": (("labels",), ("by",)),
-        "labels_are": (() if "positive_columns" in given else ("labels",), ("ids", "class_ids")),
+        "labels_are": (() if "positive_columns" in given else ("labels",), ("ids",)),
+        "own_id": (("qrels",), ()),
+        "no_bias": (("dot",), ("bias", "against_bias")),
+        "scale": (() if "cosine" in given else ("dot",), ()),
         "ignore_label": (() if "ids" in given or "groups" in given else ("labels",), ()),
         "min_grade": (("qrels",), ()),
         "log_probs": ((), ("dot", "cosine", "levels", "bounds", "lower_is_better")),
@@ -261,19 +274,30 @@ def parse_source(argument: str, first: Source | None) -> Source:
     raise MepError(f"{argument or repr('')}: no such file. Check the path.")
 
 
-def _without_positions(spelling: Spelling) -> tuple[Spelling, MepError | None]:
+def _refuse_positions(spelling: Spelling) -> None:
     """An option may have been given positions, as in `--labels 0`, where it takes a source."""
-    for name in ("mask", "labels"):
+    for name in ("mask", "labels") if spelling.command not in LEARNERS else ():
         typed = str(spelling.given.get(name))
-        may_be_meant = spelling.command not in ("fit", "repair") and not paths.exists(typed)
-        if may_be_meant and re.fullmatch(r"\d+(,\d+)*", typed):
-            meant = spelling.changed([name], positive_columns=typed)
-            return meant, MepError(
-                f"{meant.option(name, typed)}: no such file. If the positives are in the same "
-                f"place in every row, run:  {meant.retry()}"
+        if re.fullmatch(r"\d+(,\d+)*", typed) and not paths.exists(typed):
+            raise MepError(
+                f"{spelling.option(name, typed)}: no such file. If the positives are in the same "
+                "place in every row, give their positions to --positive-columns."
             )
-    has_way = spelling.command == "predict" or any(way in spelling.given for way in WAYS)
-    return spelling, None if has_way else not_one_way(spelling)
+
+
+def label_options(
+    labels_are: str | None, ignored: Collection[int | str], spelling: Spelling
+) -> dict[str, Any]:
+    """The fields of `Sources` for those two options."""
+    if labels_are == "lists" and "labels" not in spelling.given:
+        raise MepError(f"{spelling.option('labels_are', 'lists')} is for labels. Leave it out.")
+    numbers = (whole_number(each) if isinstance(each, str) else None for each in ignored)
+    plain = {each if n is None else n for each, n in zip(ignored, numbers, strict=True)}
+    return {
+        "labels_are": None if labels_are == "lists" else labels_are,
+        "label_lists": labels_are == "lists" or None,
+        "ignore_label": tuple(sorted(plain, key=str)) or None,
+    }
 
 
 def parse_sources(first: str, typed: Mapping[str, Any], command: str) -> Sources:
@@ -285,26 +309,23 @@ def parse_sources(first: str, typed: Mapping[str, Any], command: str) -> Sources
             "--sparse is not for a run. Leave it out, or add --query-ids and --class-ids."
         )
     typed = {**typed, "by": ":query", "ids": ":document"} if is_run else typed
-    check_combination(typed, Spelling(command))
+    spelling, given = Spelling(command, typed), typed
+    check_combination(typed, spelling)
     leader = parse_source(first, None)
-    spelling, mistake = _without_positions(Spelling(command, leader.path, leader.name, typed))
-    # A file is opened first, since it may call for more advice. A pipe might never send anything.
-    if mistake and not paths.is_file(leader.path):
-        raise mistake
-    given: dict[str, Any] = dict(spelling.given)
+    _refuse_positions(spelling)
     hints: dict[str, Any] = {
         hint.name: given[hint.name] for hint in fields(Hints) if hint.name in given
     }
     hints["delimiter"] = parse_delimiter(hints.get("delimiter"))
     marking: dict[str, Any] = {name: given.get(name) for name in MARKING}
-    marking["ignore_label"] = tuple(sorted(set(given.get("ignore_label") or ()))) or None
+    marking |= label_options(given.get("labels_are"), given.get("ignore_label") or (), spelling)
     sources = Sources(
         first=leader,
         **marking,
         hints=Hints(**hints),
         spelling=spelling,
-        mistake=mistake,
         are_vectors=command == "fit",
+        no_bias="no_bias" in given,
     ).with_sides(
         {k: parse_source(v, leader) for k, v in given.items() if k in SIDES and k != "levels"}
     )
@@ -312,7 +333,7 @@ def parse_sources(first: str, typed: Mapping[str, Any], command: str) -> Sources
         scored = {
             k: replace(s, name=s.name or "score")
             for k, s in sources.all.items()
-            if k in ("first", "scores")
+            if k in ("first", "scores", "against")
         }
         sources = replace(sources.with_sides(scored), expects_run=True)
     if sum(source == Source("-") for source in sources.all.values()) > 1:

@@ -78,7 +78,9 @@ class Stack:
         is_plain = raw and raw.reader.can_seek and not (raw.is_fortran or raw.reader.compression)
         if raw and is_plain and paths.is_file(path := file.reader.path) and not how:
             read = partial(read_part, path, paths.size_and_date(path))
-            self._add(name, raw.shape, _stored(read, raw.offset, raw.stored))
+            self._add(
+                name, (raw.shape[0], *raw.shape[1:][-1:]), _stored(read, raw.offset, raw.stored)
+            )
             return
         for batch in read_alone(columns):
             given = values.Lists.of(batch, columns.dtype)

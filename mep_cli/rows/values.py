@@ -170,17 +170,17 @@ def as_mask(given: Lists, terms: Terms) -> Lists:
 
 def _word(value: object) -> str | None:
     word = value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
-    return None if word in (None, "") else str(word)
+    return None if word is None else str(word)
 
 
 def as_words(ids: np.ndarray) -> np.ndarray:
-    """Strings, which are equal however they were stored. None is a null, or an empty one."""
+    """Strings, which are equal however they were stored. None is a null."""
     return np.asarray(np.frompyfunc(_word, 1, 1)(ids.astype(object)), object)
 
 
 def has_id(ids: np.ndarray) -> np.ndarray:
     """Of what `as_ids` gives."""
-    return ids.astype(bool) if ids.dtype.hasobject else ids >= 0
+    return np.not_equal(ids, np.array(None)) if ids.dtype.hasobject else ids >= 0
 
 
 def as_integers(given: Lists, terms: Terms) -> Lists:
@@ -202,14 +202,9 @@ def as_integers(given: Lists, terms: Terms) -> Lists:
     return replace(given, values=ids, missing=missing if missing.any() else None)
 
 
-def as_names(given: Lists, terms: Terms) -> Lists:
-    """Of classes: as `as_integers`, but one boolean for each row is a word, as it is in text."""
-    if given.values.dtype == bool and given.width == 1:
-        return replace(given, values=as_words(given.values))
-    return as_integers(given, terms)
-
-
-def as_ids(given: Lists, ignored: Collection[int], terms: Terms, are_judged: bool = False) -> Lists:
+def as_ids(
+    given: Lists, ignored: Collection[int | str], terms: Terms, are_judged: bool = False
+) -> Lists:
     """Signed integers with -1 for none, or strings with None.
 
     Other numbers below 0 may be ids that overflowed. They are refused, unless they `are_judged`.
@@ -224,7 +219,7 @@ def as_ids(given: Lists, ignored: Collection[int], terms: Terms, are_judged: boo
         words[none | np.frompyfunc(said.__contains__, 1, 1)(words).astype(bool)] = None
         return replace(given, values=words, missing=None)
     if ignored or values.min(initial=0) < 0:
-        for number in (*NO_LABELS, *ignored):
+        for number in (each for each in (*NO_LABELS, *ignored) if isinstance(each, int)):
             none |= values == number
         if not are_judged and (wrong := (values < 0) & ~none).any():
             at = int(wrong.argmax())

@@ -15,24 +15,26 @@ from mep_cli.rows.values import Lists
 from mep_cli.rules.dtypes import FLOAT32
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.heads import check_finite
-from mep_cli.rules.marks import Terms
 
 _MOST_HELD = 2**27  # Bytes of embeddings. If there are more, they are mapped from TMPDIR.
 
 
-def read_vectors(inputs: Inputs) -> Iterator[tuple[Lists, Lists | None]]:
-    """Each batch's embeddings in float32, and any labels as they are stored."""
+def read_vectors(inputs: Inputs, doubts: Doubts) -> Iterator[tuple[Lists, Lists | None]]:
+    """Each batch's embeddings in float32, and any labels as they are stored, or its mask."""
     inputs.read_by_rows()
-    Doubts(inputs).check_start()
+    doubts.check_start()
     sides, first_row = Sides(inputs, FLOAT32), 0
+    use = next((use for use in ("labels", "mask") if use in inputs.sides), None)
     for aligned in aligned_batches(inputs, None, (), sides):
-        stored = sides.lists(aligned, "first", first_row)
-        labels = sides.lists(aligned, "labels", first_row) if inputs.sources.labels else None
-        if labels:
-            sides.check_outer_lists(aligned, "labels", first_row)
-        yield values.as_floats(stored, FLOAT32, inputs.sources.hints.integers), labels
+        stored, marks = sides.lists(aligned, "first", first_row), None
+        if use:
+            sides.check_outer_lists(aligned, use, first_row)
+            marks = sides.lists(aligned, use, first_row)
+            marks = values.as_mask(marks, inputs.terms(use)) if use == "mask" else marks
+        yield values.as_floats(stored, FLOAT32, inputs.sources.hints.integers), marks
         first_row += len(stored)
     inputs.watch.check()
+    doubts.check_end()
 
 
 class Vectors:
@@ -84,67 +86,3 @@ class Vectors:
         """The input that it came from, and its number there."""
         start, name, numbers = self._parts[bisect_right(self._parts, row, key=lambda p: p[0]) - 1]
         return name, int(numbers[row - start])
-
-
-class ClassNames:
-    """Finds the classes among the labels."""
-
-    def __init__(self, ignored: tuple[int, ...], all_are_classes: bool) -> None:
-        self._ignored, self._all_are_classes = ignored, all_are_classes
-        self._said_none = set(map(str, ignored))
-        self._codes: dict[str, int] = {}  # In the order in which they came.
-        self._are_numbers = True
-        self._has_minus_one = self._has_lists = False
-        self._terms = Terms("")
-
-    def _code(self, word: str | None) -> int:
-        if word is None or word in self._said_none:
-            return -1
-        return self._codes.setdefault(word, len(self._codes))
-
-    def codes(self, given: Lists, terms: Terms) -> Lists:
-        """A number for each label's class, or -1 for none."""
-        self._terms, given = terms, values.as_names(given, terms)
-        self._has_lists |= bool(given.lengths.max(initial=0) > 1)
-        labels, is_number = given.values, given.values.dtype.kind in "iu"
-        is_none = np.zeros(len(labels), bool) if given.missing is None else given.missing
-        if not self._all_are_classes:
-            self._has_minus_one |= is_number and bool((labels[~is_none] == -1).any())
-            try:
-                is_none = ~values.has_id(values.as_ids(given, self._ignored, terms).values)
-            except MepError as below_zero:
-                fix = terms.spelling.option("labels_are", "names")
-                raise MepError(f"{below_zero} If it is a class, add {fix}.") from None
-        labels = labels[~is_none]
-        distinct, places = np.unique(labels, return_inverse=True) if is_number else (labels, ...)
-        codes = np.full(len(is_none), -1, np.int32)
-        codes[~is_none] = np.array(list(map(self._code, values.as_words(distinct))), int)[places]
-        self._are_numbers &= is_number or bool((codes < 0).all())
-        return Lists(codes, given.lengths, given.first_row)
-
-    def sorted(self) -> tuple[list[int] | list[str], np.ndarray]:
-        """The classes, and for each code its position among them."""
-        name, option = self._terms.name, self._terms.spelling.option
-        are_flags = self._are_numbers and self._codes.keys() <= {"0", "1"}
-        if are_flags and self._has_lists:
-            raise MepError(
-                f"{name}: has lists of only 0 and 1, as a mask does. Give each row its classes, "
-                "as argmax or nonzero finds them."
-            )
-        if are_flags and self._has_minus_one and -1 not in self._ignored:
-            raise MepError(
-                f"{name}: cannot tell whether -1 is a class or means no label. Add "
-                f"{option('labels_are', 'names')} for a class, or {option('ignore_label', -1)}."
-            )
-        if len(self._codes) < 2:
-            found = (
-                f"only the class {next(iter(self._codes))[:60]!r}" if self._codes else "no label"
-            )
-            raise MepError(f"{name or 'the input'}: has {found}. A head needs two classes or more.")
-        for word in (
-            word for word in self._codes if word.encode(errors="replace").decode() != word
-        ):
-            raise MepError(f"{name}: the label {word[:60]!r} is not UTF-8. Store labels as text.")
-        words = sorted(self._codes, key=int if self._are_numbers else str)
-        positions = np.argsort([self._codes[word] for word in words])
-        return list(map(int, words)) if self._are_numbers else words, positions

@@ -7,7 +7,8 @@ from mep_cli.rules.errors import MepError
 
 Quote = Literal["double", "none"]
 Integers = Literal["values", "float16", "bfloat16", "bits"]
-LabelsAre = Literal["positions", "names"]
+LabelsAre = Literal["positions", "names", "lists"]
+OwnId = Literal["ignore", "keep"]
 
 DELIMITERS = {"tab": "\t", "semicolon": ";", "bar": "|", "comma": ",", "space": " "}
 
@@ -19,6 +20,7 @@ class Hints:
     header: bool | None = None
     delimiter: str | None = None
     quote: Quote | None = None
+    encoding: str | None = None  # Of text that has no byte-order mark.
     no_end_marker: bool = False  # Whether an Arrow stream may lack it.
     footer: int | None = None  # The lines at the end of a text that are no rows.
     pair_by_position: bool | None = None  # True even where names or ids speak against it.

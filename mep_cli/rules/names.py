@@ -1,8 +1,11 @@
 """What names tell: of a column of ids, and in lists of classes or shards that have affixes."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import product, takewhile
+
+from mep_cli.rules.words import folded
 
 Word = int | str
 
@@ -56,3 +59,26 @@ def own_letters(names: Sequence[str]) -> list[str]:
     start = _shared(lower)
     end = _shared([name[start:][::-1] for name in lower])
     return [name[start : len(name) - end] for name in lower]
+
+
+def by_own_words(names: Sequence[str]) -> dict[tuple[str, ...], int]:
+    """The place of each name, under its `words_in` with or without those that all share.
+
+    >>> by_own_words(["prob_cat", "prob_dog"])[words_in("Dog")]
+    1
+    """
+    lists = list(map(words_in, names))
+    start = _shared(lists)
+    end = _shared([words[start:][::-1] for words in lists])
+    found: dict[tuple[str, ...], int] = {}
+    for first, last in product(range(start + 1), range(end + 1)):
+        shortened = [words[first : len(words) - last] for words in lists]
+        counts = Counter(shortened)
+        found |= {words: at for at, words in enumerate(shortened) if words and counts[words] == 1}
+    return found
+
+
+def words_in(name: str) -> tuple[str, ...]:
+    """A minus before a number is its sign, unless it follows a letter or a digit."""
+    words = re.split(r"[\s_.:()]+|(?<=[^\W_])-|(?<=[a-z])(?=[A-Z0-9])", name)
+    return tuple(folded(word) for word in words if word)

@@ -1,10 +1,23 @@
 """Which documents are the positives of each query."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note
+
+# As BEIR, ir_datasets, PyTerrier and ranx name the query, the document and the grade.
+_NAMES = (
+    r"(query|q|topic)[-_ ]?(id)?",
+    r"(corpus|doc|document|passage|p)[-_ ]?(id|no)?",
+    r"score|rel|relevance|grade|label",
+)
+
+
+def qrels_columns(names: Sequence[str]) -> list[str]:
+    """Those of the names that are a query's, a document's and a grade's, in that order."""
+    return [name for usual in _NAMES for name in names if re.fullmatch(usual, name, re.IGNORECASE)]
 
 
 @dataclass(frozen=True, eq=False)

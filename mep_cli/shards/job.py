@@ -21,7 +21,7 @@ from mep_cli.shards.pairing import Shard
 from mep_cli.shards.record import Options, Record, digest
 
 # Raise this with any fix that changes a result, so that --resume redoes what was made before it.
-RESULTS = 2
+RESULTS = 3
 
 ProjectFile = Callable[[Sources, Operation, Destination, Progress], Summary]
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from mep_cli.files.formats import split_suffixes
 from mep_cli.files.paths import Identity
-from mep_cli.rows.opening import is_empty
+from mep_cli.rows.head import in_checkpoints, with_head
+from mep_cli.rows.opening import Files, is_empty
 from mep_cli.rows.sources import SIDES, Source, Sources
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.names import Word, own_words
 from mep_cli.rules.notes import Note
-from mep_cli.shards.checkpoints import in_checkpoint
 from mep_cli.shards.manifests import Contents
 from mep_cli.shards.record import digest
 
@@ -125,10 +125,7 @@ def with_whole_datasets(sources: Sources) -> Sources:
     """Every shard reads all of a dataset of classes. Its files are found once for them all."""
     if sources.held and sources.groups and sources.groups.is_dataset and not sources.column_groups:
         sources = replace(sources, all_groups=sources.groups)
-    own = (sources.first.path, sources.scored.path)
-    heads = (k for k in (*sources.held, "against_dot", "against_bias") if k in sources.sides)
-    sides = {k: in_checkpoint(s) for k in heads if (s := sources.sides[k]).path not in own}
-    sources, sides = sources.with_sides(sides), {}
+    sources, sides = in_checkpoints(sources), {}
     for side, source in sources.whole.items():
         typed = sources.spelling.given.get("groups" if side == "all_groups" else side)
         if typed == f":{source.name}":  # For `verify`, that is beside the scores.
@@ -139,7 +136,10 @@ def with_whole_datasets(sources: Sources) -> Sources:
             if not (parts := tuple(path for path in files if not is_empty(path, sources.hints))):
                 raise MepError(f"{source.path}: has no rows, and so no classes. Check the path.")
             sides[side] = replace(source, parts=parts, state=digest(*map(Identity.of, files)))
-    return sources.with_sides(sides)
+    sources = sources.with_sides(sides)
+    # The record of a dataset has to know of a bias. A stream cannot be opened twice, and waits.
+    is_on_disk = all(os.path.isfile(source.files[0]) for source in sources.whole.values())
+    return with_head(sources, Files(sources)) if is_on_disk else sources
 
 
 def list_shards(sources: Sources) -> Dataset:

@@ -3,17 +3,19 @@
     case TITLE             starts a case, in an empty folder
     file NAME              a text, which is the indented lines below
     file NAME = VALUE      an array, or a dict of arrays or columns, in the format of its suffix
+    encode NAME ENCODING   saves that text again
     remove NAME
     $ mep ...              a command, which must succeed unless `refused` or `status` follows
     $ again with OPTIONS   the last command, with options that its refusal has named
-    $ again as ARGUMENT    the same, with a first argument that its refusal has printed
-    $ again as printed     the whole command with which its refusal ends
-    refused WORDS | WORDS  it exited with 2, said these words, and changed no file
+    $ again giving FLAG X  the same, where the refusal has named the flag and not its value
+    $ again as ARGUMENT    the same, with columns named after a colon, as its refusal has asked
+    refused WORDS | WORDS  it exited with 2, said these words, composed no command, changed no file
     status N               it exited with N
     says WORDS | WORDS     it printed these words
     silent                 it wrote nothing to standard output
     reports VALUE          its JSON has these keys and values
     holds NAME = VALUE     the numbers or strings in FILE, or in FILE:NAME
+    classes NAME = VALUE   those of a head file
     lacks NAME             there is no such file
 
 A VALUE is Python, with the names in `KNOWN`. A line that starts with # is a comment.
@@ -33,6 +35,17 @@ import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
 from support.files import READERS, json_lines, write_stream
+from support.heads import load_head
+
+
+def with_class_label(columns, names):
+    """As Hugging Face's `datasets` notes that the integers of `y` stand for those names."""
+    feature = {"names": names, "_type": "ClassLabel"}
+    is_list = isinstance(columns["y"][0], list)
+    features = {"y": {"feature": feature, "_type": "List"} if is_list else feature}
+    noted = json.dumps({"info": {"features": features}})
+    return as_table(columns).replace_schema_metadata({"huggingface": noted})
+
 
 KNOWN = {
     "SCORES": np.array([[2.5, 3.5, 0.5], [0.5, 0.25, 4.5], [1.25, 1.5, -1.5], [0.25, 0.75, -2.5]]),
@@ -40,6 +53,9 @@ KNOWN = {
     "MASK": np.eye(3, dtype=bool)[[0, 2, 1, 0]],
     # At margin 1 in L2.
     "TARGETS": np.array([[3.5, 2.5, 0.5], [0.5, 0.25, 4.5], [0.875, 1.875, -1.5], [1, 0, -2.5]]),
+    # Embeddings of three classes, which lie along the axes.
+    "X": np.tile(np.eye(3), (2, 1)) + np.repeat([[0.0], [0.125]], 3, axis=0),
+    "with_class_label": with_class_label,
     "np": np,
     "pa": pa,
     "pd": pd,
@@ -128,10 +144,9 @@ class Shell:
         how, _, words = line.removeprefix("again ").partition(" ")
         if not line.startswith("again "):
             self.command = shlex.split(line)[1:]
-        elif words == "printed":
-            self.command = shlex.split(self.outcome.err.rpartition("  mep ")[2])
         else:
-            assert words in self.outcome.err
+            named = {"with": words, "giving": words.split()[0], "as": "FILE:"}[how]
+            assert named in self.outcome.err
             typed, (name, first, *options) = shlex.split(words), self.command
             self.command = [name, *(typed if how == "as" else [first, *typed]), *options]
         self.before = snapshot()
@@ -146,6 +161,10 @@ class Shell:
             WRITERS[Path(name).suffix](name, value_of(value + text))
         else:
             Path(name).write_text(textwrap.dedent(text).strip("\n") + "\n")
+
+    def encode(self, line):
+        name, encoding = line.split()
+        Path(name).write_bytes(Path(name).read_text().encode(encoding))
 
     def remove(self, name):
         Path(name).unlink()
@@ -165,6 +184,9 @@ class Shell:
         self.status(2)
         self.says(line)
         assert snapshot() == self.before
+        assert not re.search(
+            r"mep (project|verify|stats|fit|predict|repair) \S+ -", self.outcome.err
+        )
 
     def reports(self, line):
         wanted = value_of(line)
@@ -173,6 +195,10 @@ class Shell:
     def holds(self, line):
         source, _, value = line.partition(" = ")
         assert_same(read(source), value_of(value))
+
+    def classes(self, line):
+        name, _, value = line.partition(" = ")
+        assert load_head(name)[2]["classes"] == value_of(value)
 
     def lacks(self, name):
         assert not Path(name).exists()

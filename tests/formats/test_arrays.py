@@ -117,7 +117,7 @@ REFUSED = {
     "is a pickle": pickle.dumps(np.zeros(3)),
     "torch.save": zipped(**{"archive/data.pkl": b"x"}),
     "no .npy array": zipped(**{"sheet.xml": b"x"}),
-    "bad:a  bad:b": zipped(**{"a.npy": WHOLE, "b.npy": WHOLE}),
+    "which of 'a', 'b'": zipped(**{"a.npy": WHOLE, "b.npy": WHOLE}),
     "bad:a: is cut short": zipped(**{"a.npy": WHOLE[:-8]}),
     "CRC": zipped(**{"a.npy": WHOLE}).replace(bytes(480), b"\1" * 480),
     "lz4cat": b"\x04\x22\x4d\x18",

@@ -21,7 +21,7 @@ from support.texts import lines_of, run
         (",0.1,0.5\nx,2.0,3.0\n", "--header or --no-header"),
         (",p,p\n,0.1,0.5\nx,2.0,3.0\n", "line 2 is a row or column names"),
         ("p,p\n1,2\n2.0,3.0\n", "line 2 is a row or column names"),
-        ("cat,dog,confidence\n0.1,0.9,0.9\n", "in.csv:cat,dog,confidence"),
+        ("cat,dog,confidence\n0.1,0.9,0.9\n", "which of 'cat', 'dog', 'confidence'"),
         ("a,b,c\n0.1,50%,0.9\n0.5,20%,0.3\n", "column 'b' holds '50%'"),
         ("a,b,c\n0.1,0.9,$5\n0.5,0.3,$2\n", "column 'c' holds '$5'"),
         ('a,b,c\n"1,200.5",0.9,0.1\n', "column 'a' holds '1,200.5'"),

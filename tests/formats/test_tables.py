@@ -99,17 +99,17 @@ def test_refused_types(field, row, words, refused):
     refused("project in.arrows --labels :y --margin 1", words)
 
 
-def test_ambiguous_columns_are_listed_as_arguments(refused, projected, sample):
+def test_ambiguous_columns_are_listed(refused, projected, sample):
     lists = list(sample.scores)
     save_table("two.parquet", a=lists, b=lists)
-    refused("project two.parquet --labels y.npy --margin 1", "two.parquet:a  two.parquet:b")
-    refused("project two.parquet:c --labels y.npy --margin 1", "no column 'c'", "two.parquet:a")
+    refused("project two.parquet --labels y.npy --margin 1", "which of 'a', 'b'")
+    refused("project two.parquet:c --labels y.npy --margin 1", "no column 'c'", "'a', 'b'")
     save_table(
         "wide.parquet",
         id=range(12),
         **{f"p_{i}": column for i, column in enumerate(sample.scores.T)},
     )
-    refused("project wide.parquet --labels y.npy --margin 1", "'id'", "'wide.parquet:p_*'")
+    refused("project wide.parquet --labels y.npy --margin 1", "'id'", "'FILE:p_*'")
     assert_same_bits(projected("wide.parquet:p_*"), sample.targets)
     save_table("odd.parquet", **{"p_*": lists, "p_1": [0.0] * 12, "a.b,c": lists})
     assert_same_bits(projected("odd.parquet:p_*"), sample.targets)

@@ -29,8 +29,6 @@ SAME = {
     "CRLF": ("a,b,c\n" + ROWS).replace("\n", "\r\n"),
     "CR": ROWS.replace("\n", "\r"),
     "UTF-16": ("a,b,c\n" + ROWS).encode("utf-16"),
-    "UTF-16 without a BOM": ROWS.encode("utf-16-be"),
-    "Windows-1252": ("é,b,c\n" + ROWS).encode("cp1252"),
     "blank lines": "\n\n" + ROWS.replace("\n", "\n  \n"),
     "title": "Logits of run 7, at 0.5\n\na,b,c\n" + ROWS,
     "padded title": "Logits,,\na,b,c\n" + ROWS,
@@ -86,7 +84,7 @@ def test_forms_that_mean_the_same(form, mep):
         ("2.0,abc,0.5\n5.5,3.0,1.0\n", "line 1, column '1': 'abc'"),
         ("a,b,c\n2.0,3.0,0.5\n5.5,1_0,1.0\n", "line 3, column 'b'"),
         ("a,b,c\n2.0,,0.5\n5.5,,1.0\n", "row 0, column 1 is NaN or null"),
-        ("id,a,b\n7,2.0,3.0\n8,5.5,1.0\n", "in.csv:a,b"),
+        ("id,a,b\n7,2.0,3.0\n8,5.5,1.0\n", "which of 'id', 'a', 'b'"),
         ("1.5\n2.5\n", "not a score matrix"),
         ("a,b\n2.0,3.0\n#N/A,1.0\n", "row 1, column 0 is NaN or null"),
         ("a,b\n#DIV/0!,3.0\n2.0,1.0\n", "line 2"),
@@ -247,7 +245,7 @@ def test_integers_above_floats_need_the_flag_unless_a_count_can_tell(mep, refuse
 def test_carried_text_keeps_its_encoding(encoding, mep):
     text = 'Имя,p0,p1,y\n#Привет,{},0\n"a, ""b""",{},0\n x,{},0\n'
     save("in.csv", text.format(*["2.0,3.0"] * 3).encode(encoding))
-    mep("project in.csv --labels :y --margin 1")
+    mep(f"project in.csv --labels :y --margin 1 --encoding {encoding}")
     assert Path("in.mep.csv").read_bytes() == text.format(*["3.0,2.0"] * 3).encode(encoding)
 
 

@@ -1,8 +1,6 @@
 """Which columns of a text are classes, lists or carried along. No column vanishes."""
 
 import json
-import re
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -54,26 +52,23 @@ def test_a_float_column_that_is_named_otherwise_is_asked_about(suffix, names, me
         frame.to_json("in.jsonl", orient="records", lines=True)
     else:
         getattr(frame, f"to_{suffix}")(f"in.{suffix}", index=False)
-    message = refused(f"project in.{suffix} --labels :y --margin 1", "'confidence'")
-    first = shlex.split(message.split("one of:")[1])[0]
+    refused(f"project in.{suffix} --labels :y --margin 1", "'confidence'", "FILE:a,b,c")
+    first = f"in.{suffix}:{names.replace(' ', ',')}"
     mep(f"project {first} --labels :y --margin 1 -o t.npy")
     assert np.load("t.npy").tolist() == FOUR_TARGETS
     mep(f"project {first} --labels :y --margin 1")
     mep(f"verify in.mep.{suffix} --scores {first} --labels :y --margin 1")
 
 
-def test_every_argument_that_is_suggested_works(mep, refused):
+def test_many_columns_are_named_in_part_and_can_all_be_taken(mep, refused):
     names = [f"{'class' * 9}{chr(97 + i % 26)}{chr(97 + i // 26)}" for i in range(60)]
     Path("in").mkdir()
     for columns in (names, [f"p{i}" for i in range(60)]):
         pd.DataFrame(np.full((2, 60), 0.5), columns=columns).assign(pos=7).to_parquet(
             "in/0.parquet"
         )
-        message = mep("stats in --top 1", status=2).err
-        suggested = shlex.split(message.split("one of:")[1])
-        assert suggested and all(re.match("in:", argument) for argument in suggested)
-        for argument in suggested:
-            mep(["stats", argument, "--top", "1"])
+        refused("stats in --top 1", repr(columns[0]), "49 more, up to 'pos'", "'FILE:*'")
+        assert mep("stats in:* --top 1 --json").json["worst"][0]["positive"] == 60
 
 
 @pytest.mark.parametrize("template", ["{};{};;", ";{};{}", "{};;{}"])
@@ -105,7 +100,7 @@ def test_lists_as_strings_go_back_as_strings(suffix, mep):
         frame.to_json("in.jsonl", orient="records", lines=True)
     else:
         getattr(frame, f"to_{suffix}")(f"in.{suffix}")
-    assert f"in.{suffix}:x" in mep(f"project in.{suffix} --labels :z --margin 1", status=2).err
+    assert "'ids', 'x'" in mep(f"project in.{suffix} --labels :z --margin 1", status=2).err
     for positives in ("--labels :z", "--ids :ids --labels :y"):
         mep(f"project in.{suffix}:x {positives} --margin 1 -o t.{suffix}")
         mep(f"verify t.{suffix}:x --scores in.{suffix}:x {positives} --margin 1")

@@ -133,8 +133,8 @@ def test_a_batch_without_lines_keeps_its_shape():
     ("options", "words"),
     [
         ({}, "exactly one of mask=, labels=, qrels=, positive_columns= and top="),
-        ({"labels": 0}, 'project_batch(batch, "x", positive_columns=0, margin=1)'),
-        ({"labels": "z"}, "Use one of:  'x', 'y'"),
+        ({"labels": 0}, "use positive_columns="),
+        ({"labels": "z"}, "It has 'x', 'y'"),
         ({"labels": "y", "margin": "wide"}, "margin= must be a number"),
         ({"labels": "y", "margin": None}, "row_margins="),
         ({"labels": "y"}, "ids="),

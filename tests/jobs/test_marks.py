@@ -78,7 +78,7 @@ def test_mixed_up_or_misshapen(sample, refused):
         "y.parquet", id=range(12), mask=list(sample.mask * 1), holes=[[0, 1, None, 0, 0]] * 12
     )
     refused("project s.npy --labels y.parquet:mask --margin 1", "--mask")
-    refused("project s.npy --labels y.parquet --margin 1", "y.parquet:id")
+    refused("project s.npy --labels y.parquet --margin 1", "which of 'id', 'mask'")
     refused("project s.npy --mask y.parquet:holes --margin 1", "row 0, column 2 is null")
     refused("project s.npy --margin 1", "--mask, --labels")
     refused("project s.npy --mask m.npy --labels y.npy --margin 1", "exactly one")

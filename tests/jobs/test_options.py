@@ -1,6 +1,5 @@
 """Positives by place, rank or name; margins by row; limits; and what verify and stats add."""
 
-import shlex
 from pathlib import Path
 
 import numpy as np
@@ -190,24 +189,26 @@ def test_stats_against_a_lower_precision(mep):
     assert f"{flipped.sum():,} rows flipped" in mep(job).out
 
 
+LIFTED = "logits --labels :token --ids :ids"
+
+
 @pytest.mark.parametrize(
-    ("command", "suggested"),
+    ("command", "named", "mended"),
     [
-        ("lists.parquet:neg --labels 0", "--positive-columns 0"),
-        ("lists.parquet --labels 0", "lists.parquet:pos,neg --positive-columns pos"),
-        ("long.csv:score --labels 0", "--by :query --positive-columns 0"),
-        ("top.parquet:logits --labels :token", "--ids :ids --label-scores :token_logit"),
-        ("top.npz:logits --labels :word", "--ids :ids --move positives"),
-        ("lists.parquet", "lists.parquet:pos,neg --positive-columns pos"),
-        ("lists.parquet --positive-columns 0", "lists.parquet:pos,neg --positive-columns pos"),
-        ("long.csv:score --labels :label -o t.csv", "--by :query --mask :label"),
-        ("long.csv:score", "--by :query --mask :label"),
-        ("long.csv:score --positive-columns 0 --norm l1", "--by :query"),
-        ("top.npz:logits --labels :token", "--ids :ids --label-scores :token_logit"),
-        ("top.npz:logits --labels :token --ids :ids", "--move positives"),
+        (
+            "lists.parquet:neg --labels 0",
+            "--positive-columns",
+            "lists.parquet:neg --positive-columns 0",
+        ),
+        ("lists.parquet --top 1", "FILE:a,b,c", "lists.parquet:pos,neg --positive-columns pos"),
+        ("long.csv:score --labels :label", "--by", "long.csv:score --by :query --mask :label"),
+        ("long.csv:score --top 1", "'query'", "long.csv:score --by :query --positive-columns 0"),
+        ("top.npz:logits --labels :token", "--ids", f"top.npz:{LIFTED} --move positives"),
+        (f"top.parquet:{LIFTED}", "--move positives", f"top.parquet:{LIFTED} --move positives"),
+        (f"top.npz:{LIFTED}", "--label-scores", f"top.npz:{LIFTED} --label-scores :token_logit"),
     ],
 )
-def test_an_error_leads_to_a_command_that_works(command, suggested, mep):
+def test_an_error_names_what_makes_the_command_work(command, named, mended, mep, refused):
     save("lists.parquet", neg=[[3.0, 2.5]], pos=[[2.0]])
     Path("long.csv").write_text(
         "split,doc,query,score,label\nt,a,x,1.5,1\nt,b,x,2.5,0\nt,c,y,1.5,1\nt,d,y,0.5,0\n"
@@ -222,9 +223,8 @@ def test_an_error_leads_to_a_command_that_works(command, suggested, mep):
         word=[9],
     )
     save("top.parquet", **{name: [array.tolist()] for name, array in np.load("top.npz").items()})
-    advice = mep(f"project {command} --margin 1", status=2).err.rpartition("run:  mep ")[2]
-    assert suggested in advice and "--margin 1" in advice
-    assert mep([*shlex.split(advice), "--json"]).json["rows_moved"] == 1
+    refused(f"project {command} --margin 1", named)
+    assert mep(f"project {mended} --margin 1 --json").json["rows_moved"] == 1
 
 
 @pytest.mark.parametrize("seed", range(24))

@@ -108,7 +108,7 @@ def test_shards_whose_columns_differ_in_order(mep):
     os.mkdir("in")
     save(SCORES.assign(y=FOUR_LABELS), "in/0.csv")
     save(SCORES.iloc[:, ::-1].assign(y=FOUR_LABELS), "in/1.csv")
-    assert "in:cat,dog,fox" in mep("project in --labels :y --margin 1 -o out", status=2).err
+    assert "'cat', 'dog', 'fox'" in mep("project in --labels :y --margin 1 -o out", status=2).err
     mep("project in:cat,dog,fox --labels :y --margin 1 -o out")
     assert pd.read_csv("out/1.csv")[ANIMALS].to_numpy().tolist() == FOUR_TARGETS
 

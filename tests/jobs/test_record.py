@@ -32,7 +32,7 @@ def resume(mep):
 def test_it_holds_no_file_that_a_reader_could_take_for_data(resume):
     assert all(path.is_dir() for path in Path("out/_mep").rglob("*"))
     (options,) = Path("out/_mep/v2/options").iterdir()
-    listed = {"results=2", "margin=0.3", "norm=l2", "scores=:x", "labels=:y"}
+    listed = {"results=3", "margin=0.3", "norm=l2", "scores=:x", "labels=:y"}
     assert set(os.listdir(options)) == listed
 
 

@@ -105,7 +105,7 @@ def test_fields_as_classes_whose_names_are_the_labels(kind, mep, refused):
         p=[{"cat": 2, "dog": 3.0}, None, {"cat": 2, "dog": 3.0}],
         y=["cat", None, "p.dog"],
     )
-    refused(f"project in.{kind} --labels :y --margin 1", f"in.{kind}:p.cat")
+    refused(f"project in.{kind} --labels :y --margin 1", "'p.cat', 'p.dog'")
     mep(f"project in.{kind}:p.* --labels :y --margin 1")
     assert load(f"in.mep.{kind}")["p"] == [{"cat": 3, "dog": 2}, None, {"cat": 2, "dog": 3}]
 
