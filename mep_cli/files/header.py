@@ -1,5 +1,6 @@
 """Tells the header of delimited text from the titles above it and the rows below it."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -47,6 +48,11 @@ def follows_flag(cells: Sequence[str], lead: File | None, role: Role) -> bool:
     if lead.delimiter:
         return lead.has_header and lead.names == list(cells)
     return not (role == "scores" and "float" in map(cell_kind, cells))
+
+
+def _family(cell: str) -> str:
+    """The same for img1 and img22."""
+    return re.sub("[0-9]+", "#", cell)
 
 
 def _is_prose(cells: Sequence[str]) -> bool:
@@ -196,6 +202,11 @@ class Search:
         words = list(filter(None, self._numeric_cells(line)))
         return len(words) > 1 and len(set(words)) == 1
 
+    def _is_like_the_ids(self, cell: str, first: int) -> bool:
+        """Whether the rows from `first` on all start with words that are numbered as it is."""
+        families = {_family(row[0]) for row in self._rows_from(first)}
+        return 0 not in self.reading.numeric and families == {_family(cell)}
+
     def _header_of(self, lines: list[Record], first: int) -> Top:
         """The names are on the last line that is not one word over and over."""
         named = [index for index, line in enumerate(lines) if not self._is_one_word(line)]
@@ -207,6 +218,12 @@ class Search:
         doubt = ""
         # A row would have a cell in the index, as the others do.
         is_over_index = self.records[-1].cells[0] and not any(line.cells[0] for line in lines)
+        if (
+            len(lines) == 1
+            and _family(names[0]) != names[0]
+            and self._is_like_the_ids(names[0], first)
+        ):
+            doubt = f"line {lines[0].start + 1} is a row or the header. {IF_A_ROW} If not, add --header."
         if named != [len(lines) - 1] and not is_over_index:
             doubt = (
                 f"line {lines[-1].start + 1} is a row or part of the header. {IF_A_ROW} If not, "
@@ -284,4 +301,6 @@ class Search:
             names_ids = not is_value(cells[0]) and "float" in map(cell_kind, rest[0])
         else:
             names_ids = is_id_name(cells[0]) and not any(map(is_id_name, starts))
+            are_numbered = len(set(starts)) > 2 and self._is_like_the_ids(starts[0], first + 1)
+            names_ids |= are_numbered and _family(cells[0]) == cells[0]
         return names_ids or self._lacks_index(first) or self._stands_out(first)
