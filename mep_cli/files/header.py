@@ -218,12 +218,10 @@ class Search:
         doubt = ""
         # A row would have a cell in the index, as the others do.
         is_over_index = self.records[-1].cells[0] and not any(line.cells[0] for line in lines)
-        if (
-            len(lines) == 1
-            and _family(names[0]) != names[0]
-            and self._is_like_the_ids(names[0], first)
-        ):
-            doubt = f"line {lines[0].start + 1} is a row or the header. {IF_A_ROW} If not, add --header."
+        is_numbered = len(lines) == 1 and _family(names[0]) != names[0]
+        if is_numbered and self._is_like_the_ids(names[0], first):
+            number = lines[0].start + 1
+            doubt = f"line {number} is a row or the header. {IF_A_ROW} If not, add --header."
         if named != [len(lines) - 1] and not is_over_index:
             doubt = (
                 f"line {lines[-1].start + 1} is a row or part of the header. {IF_A_ROW} If not, "
