@@ -59,7 +59,7 @@ class Ascent:
     def head(self) -> tuple[np.ndarray, np.ndarray]:
         """The weights and the biases for embeddings as they were given."""
         _, centre, scale, constant = self.state.embeddings
-        weights = self.state.weights[:, : len(centre)] * np.float32(scale)
+        weights = self.state.weights[:, : len(centre)] * scale
         shifts = np.einsum("kj,j->k", weights, centre, dtype=np.float64)
         return weights, (self.state.biases * constant - shifts).astype(np.float32)
 

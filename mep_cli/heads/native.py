@@ -7,7 +7,7 @@ import numpy as np
 from mep_cli.heads.state import Lists, Review, State
 from mep_cli.kernels.native import loader
 
-_STATE = struct.Struct("11P3q3f0P")
+_STATE = struct.Struct("12P3q2f0P")
 _SWEEP = struct.Struct("2Pqf0P")
 _REVIEW = struct.Struct("8P3qf0P")
 
@@ -19,8 +19,9 @@ def _address(array: np.ndarray, dtype: type = np.float32) -> int:
 
 def _ascend(state: State, sweep: bytes | None, review: bytes | None) -> None:
     values, centre, scale, constant = state.embeddings
+    scale = np.full(len(centre), scale, np.float32)
     packed = _STATE.pack(
-        *map(_address, (values, centre, state.weights, state.biases)),
+        *map(_address, (values, centre, scale, state.weights, state.biases)),
         _address(state.places, np.int64),
         _address(state.softness),
         _address(state.margins),
@@ -28,7 +29,6 @@ def _ascend(state: State, sweep: bytes | None, review: bytes | None) -> None:
         *map(_address, state.lists, (np.int64, np.int32, np.float32)),
         values.shape[1],
         *state.weights.shape[::-1],
-        scale,
         constant,
         state.penalty,
     )

@@ -13,7 +13,7 @@ class Embeddings(NamedTuple):
 
     values: np.ndarray  # float32 in C order. They are never copied whole, since they may be mapped.
     centre: np.ndarray  # float32.
-    scale: float
+    scale: np.ndarray | float  # float32 for each column, or one number for all.
     constant: float
 
 

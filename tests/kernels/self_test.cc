@@ -122,6 +122,9 @@ bool ascent_converges(mep::Ascend ascend, int64_t classes, int64_t width) {
   std::vector<int64_t> rows, starts{0};
   std::vector<int32_t> positives, ids, sizes(kRows);
   for (float& value : x) value = normal(random_bits);
+  std::vector<float> given(x.size()), scale(width);
+  for (int64_t j = 0; j < width; ++j) scale[j] = float(1 + j % 5);
+  for (int64_t i = 0; i < kRows * width; ++i) given[i] = x[i] / scale[i % width];
   for (int64_t r = 0; r < kRows; ++r) {
     rows.push_back(r);
     positives.push_back(r % 3 ? 1 : r % 9 ? 2 : int32_t(classes));
@@ -134,9 +137,9 @@ bool ascent_converges(mep::Ascend ascend, int64_t classes, int64_t width) {
       const float* row = &x[i / classes * width];
       products[i] = std::inner_product(row, row + width, &weights[i % classes * stride], 0.f);
     }
-    mep_ascent state{x.data(),     centre.data(), weights.data(),   biases.data(), rows.data(),
-                     ones.data(),  ones.data(),   positives.data(), starts.data(), ids.data(),
-                     duals.data(), width,         stride,           classes,       1, 1, 1};
+    mep_ascent state{given.data(), centre.data(), scale.data(), weights.data(),   biases.data(),
+                     rows.data(),  ones.data(),   ones.data(),  positives.data(), starts.data(),
+                     ids.data(),   duals.data(),  width,        stride,           classes, 1, 1};
     std::vector<int32_t> new_ids(2 * ids.size() + kRoom * kRows);
     std::vector<float> new_duals(new_ids.size());
     const mep_review review{products.data(), biases.data(), leads.data(),   losses.data(),

@@ -123,17 +123,17 @@ class Ascent {
 
   // Centres and scales a row's embedding. Returns its square length, with the constant's.
   MEP_INLINE float load_embedding(int64_t row) const {
-    const float *from = embedding_of(row), *centre = state_.centre, scale = state_.scale;
+    const float *from = embedding_of(row), *centre = state_.centre, *scale = state_.scale;
     float *to = array(kRow), rest = state_.constant * state_.constant;
     VF squares{};
     int64_t j = 0;
     for (const int64_t width = state_.width; j + kLanes <= width; j += kLanes) {
-      const VF x = (load<VF>(from + j) - load<VF>(centre + j)) * scale;
+      const VF x = (load<VF>(from + j) - load<VF>(centre + j)) * load<VF>(scale + j);
       store(to + j, x);
       squares += x * x;
     }
     for (; j < state_.width; ++j) {
-      to[j] = (from[j] - centre[j]) * scale;
+      to[j] = (from[j] - centre[j]) * scale[j];
       rest += to[j] * to[j];
     }
     return reduce_sum(squares)[0] + rest;

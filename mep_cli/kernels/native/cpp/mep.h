@@ -41,6 +41,7 @@ enum { MEP_HEAD_PADDING = 16 };
 typedef struct {
   const float* embeddings; /* A matrix of this `width`. */
   const float* centre;
+  const float* scale; /* One for each column, like the centre. */
   float* weights; /* `stride` for each class: the width, with zeros up to a multiple of the padding. */
   float* biases;
   /* One of each for each row. */
@@ -53,7 +54,7 @@ typedef struct {
   int32_t* ids;
   float* duals;
   int64_t width, stride, classes;
-  float scale, constant, penalty;
+  float constant, penalty;
 } mep_ascent;
 
 /* A step for each of some rows. */
