@@ -1,6 +1,7 @@
 """The rows that a head is fitted on: each distinct one once, centred and scaled."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -9,22 +10,40 @@ from mep_cli.heads.ascent import tiles
 from mep_cli.heads.state import Embeddings, Lists
 from mep_cli.rules.errors import MepError
 
+Scaling = Literal["common", "each"]  # One scale for all the columns, or a scale for each.
+
 CONSTANT = 0.3  # Beside a length of 1. A larger one would let the biases move more freely.
 _PRIOR_LENGTH = 2
 _FAR = 10  # An outlier is so many times as far from the middle as 99% of the rows.
-_FARTHEST_CENTRE = 2**13  # In lengths. Beyond that, float32 scores keep three digits or fewer.
+_GROUPS, _GROUP_ROWS = 16, 32  # Of the sample that shows how far each column usually reaches.
+# A column's standard deviation, over the root mean square of them all:
+_DROWNED, _FAINT, _LOUD = 1 / 4, 1 / 2, 8
+_NEGLIGIBLE = 0.02  # Sentence embeddings may have a few dead columns, which must stay faint.
+_LAST_BITS = 2.0**-20  # Of a column's mean. A smaller deviation may be no more than rounding.
+_DEVIATIONS = 1e-36, 1e36  # Their inverses have to fit in float32.
+_CACHED_ROWS = 128
+_LONGEST_ROW = 1e15  # Once it is scaled. Its square has to fit in float32.
+
+
+def _fingerprints(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A hash of all the bits of each row. Adding 0 turns -0 into 0."""
+    factors = np.random.default_rng(0).integers(2**63, size=values.shape[1])
+    parts = ((tile + 0).view(np.int32) @ factors for _, tile in tiles(values, rows, 0))
+    return np.concatenate([np.empty(0, np.int64), *parts])
 
 
 def _distinct(values: np.ndarray, labels: Lists, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Those rows in an order that depends on their content alone, and where each run of equal ones
     starts. A copy of a training row would otherwise be held out, and flatter the head."""
     random = np.random.default_rng(0)
-    with np.errstate(all="ignore"):
-        keys = np.einsum("ij,j->i", values, random.standard_normal(values.shape[1], np.float32))
+    sums = np.einsum("ij,j->i", values, random.standard_normal(values.shape[1], np.float32))
+    _, keys, counts = np.unique(sums, return_inverse=True, return_counts=True)
     of_classes = random.integers(2**40, size=labels.ids.max() + 1)
-    of_labels = np.diff(np.append(0, np.cumsum(of_classes[labels.ids]))[labels.starts])
-    rows = rows[np.lexsort((of_labels[rows], keys[rows]))]
-    is_copy = (keys[rows[1:]] == keys[rows[:-1]]) & (of_labels[rows[1:]] == of_labels[rows[:-1]])
+    marks = np.diff(np.append(0, np.cumsum(of_classes[labels.ids]))[labels.starts])
+    tied = rows[counts[keys[rows]] > 1]  # Such a sum is quick, but a large column hides the others.
+    marks[tied] += _fingerprints(values, tied)
+    rows = rows[np.lexsort((marks[rows], keys[rows]))]
+    is_copy = (keys[rows[1:]] == keys[rows[:-1]]) & (marks[rows[1:]] == marks[rows[:-1]])
     suspects = np.flatnonzero(is_copy)
     for first, tile in tiles(values, rows[suspects], 0):
         own = suspects[first : first + len(tile)]
@@ -32,16 +51,39 @@ def _distinct(values: np.ndarray, labels: Lists, rows: np.ndarray) -> tuple[np.n
     return rows, np.flatnonzero(np.append(True, ~is_copy))
 
 
-def _class_sums(
-    values: np.ndarray, origin: np.ndarray, places: np.ndarray, shares: csr_array
-) -> tuple[np.ndarray, np.ndarray]:
-    """`shares.T @ (values[places] - origin)`, and the square length of each such difference."""
-    sums, squares = np.zeros((shares.shape[1], len(origin))), []
+def _middle_and_reach(values: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of each column, from a sample: its median, and how far from that all but a few rows stay."""
+    middle = np.sort(values[places[:: 1 + len(places) // 64]], axis=0)
+    middle = middle[len(middle) // 2]
+    sample = places[:: 1 + len(places) // (_GROUPS * _GROUP_ROWS)]
+    groups = (values[sample[at::_GROUPS]] for at in range(min(_GROUPS, len(sample))))
+    farthest = np.sort([np.abs(group - middle).max(axis=0) for group in groups], axis=0)
+    return middle, farthest[len(farthest) // 2].astype(float)
+
+
+def _inverse(sizes: np.ndarray) -> np.ndarray:
+    """0 for a size of 0, so that such a column counts for nothing."""
+    return np.divide(1, sizes, out=np.zeros(len(sizes)), where=sizes > 0)
+
+
+def _moments(
+    values: np.ndarray, origin: np.ndarray, places: np.ndarray, shares: csr_array, scale: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of `values[places] - origin`: each class's sum and each column's sum of squares, both by the
+    shares, and each row's square length at that scale."""
+    sums, squares = np.zeros((shares.shape[1], len(origin))), np.zeros(len(origin))
+    of_rows, lengths = shares[:, [-1]].toarray()[:, 0], np.empty(len(places))
+    factors = np.square(scale, dtype=float)
     for first, tile in tiles(values, places, 0):
         tile -= origin
         sums += shares[first : first + len(tile)].T @ tile
-        squares.append(np.einsum("ij,ij->i", tile, tile))
-    return sums, np.concatenate([[], *squares])
+        for start in range(0, len(tile), _CACHED_ROWS):
+            squared = tile[start : start + _CACHED_ROWS].astype(float)  # float32 might overflow.
+            squared *= squared
+            part = slice(first + start, first + start + len(squared))
+            squares += of_rows[part] @ squared
+            lengths[part] = squared @ factors
+    return sums, squares, lengths
 
 
 def _shares(labels: Lists, weights: np.ndarray, classes: int) -> csr_array:
@@ -52,9 +94,50 @@ def _shares(labels: Lists, weights: np.ndarray, classes: int) -> csr_array:
     return csr_array((shares.astype(np.float32), cells), (count, classes + 1))
 
 
+def _explained(deviations: np.ndarray, sums: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """The share of each column's variance that lies between the classes."""
+    centred, totals = (sums - np.outer(totals, sums[-1]))[:-1], totals[:-1]
+    return _inverse(totals) @ centred**2 / totals.sum() * _inverse(deviations**2)
+
+
+def _without_rounding(
+    deviations: np.ndarray, centre: np.ndarray, explained: np.ndarray, rows: int, classes: int
+) -> np.ndarray:
+    """A column that differs only in its last bits, and only by chance, counts as constant."""
+    by_chance = (classes + 5 * (2 * classes) ** 0.5) / rows  # Far out in a chi-squared's tail.
+    is_rounding = (deviations <= _LAST_BITS * np.abs(centre)) & (explained < by_chance)
+    return deviations if is_rounding.all() else np.where(is_rounding, 0, deviations)
+
+
+def _scalings(deviations: np.ndarray, explained: np.ndarray) -> list[Scaling]:
+    """Those that are worth a trial, the likelier first.
+
+    A common scale serves unless a column is loud in it, or columns that matter are faint. Half of
+    what matters is dealt equally, and half by how well each column alone tells the classes apart.
+    """
+    if not (varies := deviations > 0).any():
+        return ["common"]
+    sizes = deviations[varies] / np.mean(deviations[varies] ** 2) ** 0.5
+    telling = (explained / np.maximum(1 - explained, 1e-3))[varies] + 1e-9
+    faint = np.average(sizes < _FAINT, weights=telling + telling.mean())
+    if faint < _NEGLIGIBLE and sizes.max() < _LOUD:
+        return ["common"]
+    return ["each", "common"] if np.mean(sizes < _DROWNED) >= 0.5 else ["common", "each"]
+
+
+def _spreads(
+    values: np.ndarray, places: np.ndarray, weights: np.ndarray, deviations: np.ndarray
+) -> np.ndarray:
+    """As if only the rows where a column is not 0 had it, or a rare flag would become huge."""
+    filled = sum(
+        weights[first : first + len(tile)] @ (tile != 0) for first, tile in tiles(values, places, 0)
+    )
+    return deviations * _inverse(filled / weights.sum()) ** 0.5
+
+
 @dataclass(frozen=True)
 class Examples:
-    embeddings: Embeddings
+    scalings: dict[Scaling, Embeddings]  # Those that are worth a trial, the likelier first.
     places: np.ndarray
     labels: Lists
     weights: np.ndarray  # Of each row, with its copies.
@@ -79,43 +162,54 @@ class Examples:
         weights, costs = (np.add.reduceat(each[rows], firsts) for each in (weights, costs))
         places, labels = rows[firsts], labels.take(rows[firsts])
 
-        # From a median, a feature that is constant is exactly 0, however large it is.
-        origin = np.sort(values[places[:: 1 + len(places) // 64]], axis=0)
-        origin, shares = origin[len(origin) // 2], _shares(labels, weights, len(class_weights))
-        sums, squares = _class_sums(values, origin, places, shares)
-        usual = np.quantile(squares, 0.99, method="lower")
-        outliers = np.flatnonzero((squares > _FAR**2 * usual) & (usual > 0))
-        counted = weights.copy()
+        # From a median, a column that is constant is exactly 0, however large it is.
+        middle, reach = _middle_and_reach(values, places)
+        counted, shares = weights.copy(), _shares(labels, weights, len(class_weights))
+        sums, squares, lengths = _moments(values, middle, places, shares, _inverse(reach))
+        usual = np.quantile(lengths, 0.99, method="lower")
+        outliers = np.flatnonzero((lengths > _FAR**2 * usual) & (usual > 0))
         if len(outliers):
             counted[outliers] = 0
             shares = _shares(labels, counted, len(class_weights))
-            sums = _class_sums(values, origin, places, shares)[0]
-        mean = sums[-1].copy()
-        centre, length = origin + mean, (squares @ counted / counted.sum() - mean @ mean) ** 0.5
-        if not (sums.any() or squares.any()):
-            length = 1.0  # All rows are equal, so only the biases can tell anything.
-        if not 1e-15 < length < 1e15:
+            sums, squares, _ = _moments(values, middle, places, shares, _inverse(reach))
+        deviations = np.maximum(squares - sums[-1] ** 2, 0) ** 0.5
+        smallest, largest = _DEVIATIONS
+        if deviations.any() and not smallest < deviations.max() < largest:
             raise MepError("the embeddings are too large or too small for float32. Scale them.")
-        if np.linalg.norm(centre[sums.any(axis=0)]) > _FARTHEST_CENTRE * length:
-            raise MepError(
-                "the embeddings are so far from 0, for how little they differ, that a float32 head "
-                "cannot tell them apart. Take their mean from them."
-            )
-        sums -= np.outer(shares.sum(axis=0), mean)
-        embeddings = Embeddings(values, centre.astype(np.float32), float(1 / length), CONSTANT)
-        return cls(embeddings, places, labels, weights, costs, outliers, shares, sums)
+        centre, totals = (middle + sums[-1]).astype(np.float32), shares.sum(axis=0)
+        explained = _explained(deviations, sums, totals)
+        sums -= np.outer(totals, centre - middle)
+        deviations = _without_rounding(deviations, centre, explained, len(places), int(used))
+
+        scalings = {}
+        for scaling in _scalings(deviations, explained):
+            scale = (deviations > 0).astype(float)
+            if scaling == "each":
+                scale /= np.maximum(_spreads(values, places, counted, deviations), smallest)
+            scale /= np.linalg.norm(scale * deviations) or 1
+            scalings[scaling] = Embeddings(values, centre, scale.astype(np.float32), CONSTANT)
+            far = (tile for _, tile in tiles(values, places[outliers], 0))
+            if any(np.abs((tile - centre) * scale).max() > _LONGEST_ROW for tile in far):
+                raise MepError(
+                    f"a row is over {_LONGEST_ROW:g} times as far from the middle as the others, "
+                    "which is too far for float32. Mend or remove it."
+                )
+        return cls(scalings, places, labels, weights, costs, outliers, shares, sums)
 
     def __len__(self) -> int:
         return len(self.places)
 
-    def prior(self, without: np.ndarray) -> np.ndarray:
+    def prior(self, scaling: Scaling, without: np.ndarray) -> np.ndarray:
         """W0, with the biases as its last column: each class's mean, at a fixed length.
 
         A class that has no rows but those it is `without` gets 0.
         """
-        values, centre, scale, constant = self.embeddings
+        values, centre, scale, constant = self.scalings[scaling]
         shares = self._shares[without]
-        sums = self._sums - _class_sums(values, centre, self.places[without], shares)[0]
+        sums = self._sums.copy()
+        for first, tile in tiles(values, self.places[without], 0):
+            tile -= centre
+            sums -= shares[first : first + len(tile)].T @ tile
         totals = self._shares.sum(axis=0) - shares.sum(axis=0)
         prior = np.column_stack([sums * scale, totals * constant])[:-1]
         has_rows = ((self._shares > 0).sum(axis=0) > (shares > 0).sum(axis=0))[:-1]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mep_cli.heads.ascent import Ascent, Tools, tiles
-from mep_cli.heads.examples import Examples
+from mep_cli.heads.examples import Examples, Scaling
 from mep_cli.heads.held_out import Answers, calibrate, folds
 from mep_cli.heads.state import Lists, State, padded
 from mep_cli.rules.errors import MepError
@@ -19,7 +19,6 @@ from mep_cli.rules.errors import MepError
 TOLERANCE = 0.01
 _LOWER, _HIGHER = range(-1, -11, -1), range(1, 10)  # Steps from the first penalty.
 _BETTER, _CLEARLY_WORSE = 0.998, 1.02  # Ratios of log losses. In between is a plateau.
-_FEW_ROWS = 2000
 _USUAL_TEMPERATURE = 0.1  # For want of a row to hold out.
 
 _ROOM, _SLACK, _RELAXATION = 12, 0.3, 1.3  # `portable` explains them. They only change the speed.
@@ -29,6 +28,7 @@ _MOST_STEPS = 2 * 10**7  # For one penalty: so many, but within these numbers of
 _MOST_SWEEPS = 300, 10_000
 _LEAST_COST = 1e-30  # Its inverse has to fit in float32.
 _ROUNDING = 1e-6  # Of the objective: what float32 may hide of the duality gap.
+_MOST_NOISE = 0.02  # Of the margin: how far rounding to float32 may move a score.
 
 
 class Proof(NamedTuple):
@@ -40,12 +40,14 @@ class Proof(NamedTuple):
 class _Problem:
     """For the examples that are not `held` out. A new penalty starts from the last one's head."""
 
-    def __init__(self, examples: Examples, held: np.ndarray, tools: Tools, seed: int) -> None:
-        self.examples, self.held, self.tools = examples, held, tools
-        self._prior, self._costs = examples.prior(held), examples.costs.copy()
+    def __init__(
+        self, examples: Examples, scaling: Scaling, held: np.ndarray, tools: Tools, seed: int
+    ) -> None:
+        self.examples, self.scaling, self.held, self.tools = examples, scaling, held, tools
+        self._prior, self._costs = examples.prior(scaling, held), examples.costs.copy()
         self._costs[held] = 0
         self.state = State(
-            embeddings=examples.embeddings,
+            embeddings=examples.scalings[scaling],
             weights=padded(self._prior[:, :-1]),
             biases=self._prior[:, -1].copy(),
             penalty=1,
@@ -66,7 +68,7 @@ class _Problem:
 
     def hold_none(self) -> None:
         self.held, self._costs = self.held[:0], self.examples.costs
-        shift = (prior := self.examples.prior(self.held)) - self._prior
+        shift = (prior := self.examples.prior(self.scaling, self.held)) - self._prior
         self.state.weights[:, : shift.shape[1] - 1] += shift[:, :-1]
         self.state.biases += shift[:, -1]
         self._prior = prior
@@ -117,7 +119,7 @@ class _Problem:
         weights, biases = self.ascent.head()
         multiply, examples, parts = self.tools.multiplier(weights), self.examples, []
         for first, tile in tiles(
-            examples.embeddings.values, examples.places[self.held], len(biases)
+            self.state.embeddings.values, examples.places[self.held], len(biases)
         ):
             rows = self.held[first : first + len(tile)]
             parts.append(Answers.of(rows, multiply(tile) + biases, examples.labels.take(rows)))
@@ -129,6 +131,7 @@ class _Trial(NamedTuple):
     answers: Answers
     temperature: float
     loss: float  # The log loss, which tells penalties apart on fewer rows than the accuracy does.
+    is_near: bool  # False if the sweeps ran out.
 
 
 def _try(problems: list[_Problem], penalty: float) -> _Trial:
@@ -138,7 +141,7 @@ def _try(problems: list[_Problem], penalty: float) -> _Trial:
         is_near &= problem.approach()
     answers, examples = Answers.joined(p.answers() for p in problems), problems[0].examples
     temperature, loss = calibrate(answers, examples.costs[answers.rows], len(problem.state.biases))
-    return _Trial(penalty, answers, temperature, loss if is_near else np.inf)
+    return _Trial(penalty, answers, temperature, loss, is_near)
 
 
 def _penalty(examples: Examples, step: int = 0) -> float:
@@ -147,19 +150,29 @@ def _penalty(examples: Examples, step: int = 0) -> float:
     return float(f"{3 if step % 2 else 1}e{round(np.log10(usual)) + step // 2}")
 
 
+def _best_scaling(examples: Examples, parts: list[np.ndarray], tools: Tools, seed: int) -> Scaling:
+    """By the first penalty alone. A wrong scaling shows there, and is slow at the lower ones."""
+
+    def loss(scaling: Scaling) -> float:
+        problems = [_Problem(examples, scaling, held, tools, seed) for held in parts]
+        return _try(problems, _penalty(examples)).loss
+
+    likeliest, *others = examples.scalings
+    return min(examples.scalings, key=loss) if parts and others else likeliest
+
+
 def _best_trial(problems: list[_Problem]) -> _Trial:
     """Goes down the penalties while that helps or, if it never does, up."""
     examples = problems[0].examples
-    # Features of very different scales start with a plateau, which is cheap to cross with few rows.
-    least = 4 if len(examples) < _FEW_ROWS else 0
     best = first = _try(problems, _penalty(examples))
     for steps in (_LOWER, _HIGHER):
         last_gain = 0
         for step in steps:
-            if (trial := _try(problems, _penalty(examples, step))).loss < best.loss * _BETTER:
+            trial = _try(problems, _penalty(examples, step))
+            if trial.is_near and (trial.loss < best.loss * _BETTER or not best.is_near):
                 best, last_gain = trial, step
-            has_stalled = abs(step - last_gain) > 1 and abs(step) >= least
-            if has_stalled or not trial.loss < best.loss * _CLEARLY_WORSE:
+            has_stalled = abs(step - last_gain) > 1
+            if has_stalled or not trial.is_near or not trial.loss < best.loss * _CLEARLY_WORSE:
                 break
         if best is not first:
             break
@@ -170,6 +183,7 @@ def _best_trial(problems: list[_Problem]) -> _Trial:
 class Fit:
     weight: np.ndarray  # float32 (classes, width), for the embeddings as they were given.
     bias: np.ndarray
+    scaling: Scaling
     penalty: float
     temperature: float
     objective: float
@@ -179,6 +193,7 @@ class Fit:
     share_meeting_margin: float
     rows_held_out: int
     held_out_accuracy: float | None
+    commonest_share: float | None  # The same, for always giving the commonest class.
     confused: list[tuple[int, int, float]]  # A class, the one it is taken for, and how often.
     outliers: np.ndarray  # Their places among the rows that were given.
 
@@ -186,8 +201,7 @@ class Fit:
     def why_unfinished(self) -> str:
         return (
             f"the fit did not converge: its duality gap is still {self.duality_gap:.3g}, of an "
-            f"objective of {self.objective:.3g}. Use a larger penalty than {self.penalty:g} or, if "
-            "the features have very different scales, standardise them."
+            f"objective of {self.objective:.3g}. Use a larger penalty than {self.penalty:g}."
         )
 
 
@@ -197,6 +211,24 @@ def check_options(**options: float | None) -> None:
         is_good = isinstance(value, Real) and low <= value <= high
         if not (is_good or (name == "penalty" and value is None)):
             raise MepError(f"the {name} is {value!r}. Give a number from {low:g} to {high:g}.")
+
+
+def _check_rounding(weight: np.ndarray, centre: np.ndarray) -> None:
+    """A column that is far from 0 adds a large term to each score, which the bias takes back."""
+    noises = np.abs(weight) * (np.abs(centre) * np.finfo(np.float32).epsneg)
+    if not noises.sum(axis=1).max() <= _MOST_NOISE:
+        raise MepError(
+            f"dimension {noises.max(axis=0).argmax()} of the embeddings, counting from 0, is so "
+            "far from 0, for how little it differs, that a float32 head cannot use it. Take each "
+            "dimension's mean from it."
+        )
+
+
+def _commonest_share(examples: Examples, rows: np.ndarray) -> float:
+    """A row with several labels is a miss, since all of them have to lead."""
+    labels, weights = examples.labels.take(rows), examples.weights[rows]
+    hits = np.bincount(labels.ids[labels.starts[:-1]], weights * (labels.sizes == 1))
+    return float(hits.max() / weights.sum())
 
 
 def fit(
@@ -215,7 +247,9 @@ def fit(
     check_options(penalty=penalty, margin=margin, tolerance=tolerance)
     examples = Examples.of(values, labels, weights, class_weights)
     parts = folds(examples.labels, examples.outliers, seed)
-    problems = [_Problem(examples, held, tools, seed) for held in parts or [np.empty(0, int)]]
+    scaling = _best_scaling(examples, parts, tools, seed)
+    helds = parts or [np.empty(0, int)]
+    problems = [_Problem(examples, scaling, held, tools, seed) for held in helds]
     trial = None
     if parts:
         trial = _best_trial(problems) if penalty is None else _try(problems, penalty)
@@ -227,15 +261,18 @@ def fit(
     proof = problem.solve(tolerance)
 
     weight, bias = problem.ascent.head()
-    accuracy, confused = None, Counter[tuple[int, int]]()
+    _check_rounding(weight, problem.state.embeddings.centre)
+    accuracy, commonest, confused = None, None, Counter[tuple[int, int]]()
     if trial:
         rows, leads, positives, rivals, *_ = trial.answers
         accuracy = float(np.average(leads > 0, weights=examples.weights[rows]))
+        commonest = _commonest_share(examples, rows)
         for at in np.flatnonzero(~(leads > 0)).tolist():
             confused[int(positives[at]), int(rivals[at])] += examples.weights[rows[at]]
     return Fit(
         weight=weight * np.float32(margin),
         bias=bias * np.float32(margin),
+        scaling=scaling,
         penalty=problem.state.penalty,
         temperature=(trial.temperature if trial else _USUAL_TEMPERATURE) * margin,
         objective=proof.objective * margin**2,
@@ -245,6 +282,7 @@ def fit(
         share_meeting_margin=float(np.average(proof.leads >= 1, weights=examples.weights)),
         rows_held_out=sum(map(len, parts)),
         held_out_accuracy=accuracy,
+        commonest_share=commonest,
         confused=[(*pair, float(rows)) for pair, rows in confused.most_common(5)],
         outliers=np.sort(examples.places[examples.outliers]),
     )

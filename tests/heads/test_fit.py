@@ -10,10 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.heads import Objective, clusters, leads, load_head, scores_of
+from sklearn import datasets
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from support.heads import Objective, clusters, leads, load_head, scores_of, with_column
 from support.processes import start, wait_until
 
+from mep_cli.heads import fit as fitting
+from mep_cli.heads.ascent import Tools
+from mep_cli.heads.state import Lists
 from mep_cli.kernels.native import loader
+from mep_cli.rules.errors import MepError
 
 FIT = "fit x.npy --labels y.npy -o h.safetensors --json"
 
@@ -32,6 +40,22 @@ def fit(mep):
 
 def accuracy(head, x, y):
     return np.mean(np.array(head[2]["classes"])[scores_of(x, *head).argmax(1)] == y)
+
+
+def fitted(x, y, weights=None, penalty=None, tolerance=0.01, is_native=True):
+    """The `Fit` itself. `y` may be a matrix that is padded with -1."""
+    y = np.reshape(y, (len(x), -1))
+    return fitting.fit(
+        np.ascontiguousarray(x, "f4"),
+        Lists.of((y >= 0).sum(1), y[y >= 0]),
+        np.ones(len(x)) if weights is None else weights,
+        np.ones(y.max() + 1),
+        penalty=penalty,
+        margin=1.0,
+        tolerance=tolerance,
+        seed=0,
+        tools=Tools() if is_native else Tools(is_native=False),
+    )
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -57,6 +81,22 @@ def test_the_duality_gap_bounds_the_distance_from_the_optimum(seed, fit, kernel)
         assert penalty / 2 * ((ours - best) ** 2).sum() <= gap
         meeting = np.mean(leads(scores_of(x, weight, bias), mask) >= margin)
         assert report["share_meeting_margin"] == pytest.approx(meeting, abs=0.025)
+
+
+@pytest.mark.parametrize("is_native", [True, False])
+def test_the_duality_gap_is_a_proof_with_a_scale_for_each(is_native):
+    x, y = clusters(90, 3, 20)
+    x[:, :5] *= x[:, :5] > 1
+    x = with_column(x * np.geomspace(1e-9, 1e9, 20), 1e4, 100)
+    objective = Objective(x, np.eye(3, dtype=bool)[y], 0.3, scaling="each")
+    least, best = objective.optimum()
+    for tolerance in (0.3, 1e-3):
+        found = fitted(x, y, penalty=0.3, tolerance=tolerance, is_native=is_native)
+        ours = objective.inner(found.weight, found.bias)
+        value = objective.with_gradient(ours)[0]
+        assert found.scaling == "each" and found.objective == pytest.approx(value, rel=2e-4)
+        assert found.converged and value - least <= found.duality_gap + 1e-5 * least
+        assert 0.3 / 2 * ((ours - best) ** 2).sum() <= found.duality_gap
 
 
 def test_lists_grow_where_every_class_moves(fit, kernel):
@@ -95,6 +135,15 @@ def test_the_seed_decides_the_head_and_the_order_of_the_rows_does_not(fit):
     assert heads[0] == heads[1] != heads[2]
 
 
+def test_a_large_column_hides_neither_the_order_of_the_rows_nor_their_copies():
+    x, y = clusters(100)
+    x = np.column_stack([1e12 * (np.arange(100) % 3), x])
+    order = np.random.default_rng(0).permutation(200) % 100
+    one, other = fitted(x, y, np.full(100, 2.0)), fitted(x[order], y[order])
+    assert other.rows_held_out == 100
+    np.testing.assert_array_equal(one.weight, other.weight)
+
+
 def test_the_margin_only_scales_the_head(fit):
     x, y = clusters()
     (_, one), (_, four) = fit(x, y), fit(x, y, "--margin 4")
@@ -121,15 +170,112 @@ def test_the_form_of_the_features_changes_no_answer(change, fit):
     assert accuracy(head, change(x), scores_of(x, *plain).argmax(1)) > 0.98
 
 
+def flags(rows):
+    return np.random.default_rng(2).random((rows, 40)) < np.geomspace(0.001, 0.1, 40)
+
+
+TABLES = {
+    "an income": lambda x, y: with_column(x, 5e4, 2e4),
+    "units from 1e-30 to 1e30": lambda x, y: x * np.geomspace(1e-30, 1e30, x.shape[1]),
+    "a tiny column that tells": lambda x, y: with_column(x, 0, 1e-9, 3 * y),
+    "times within an hour": lambda x, y: with_column(x, 1.7e9, 1e3),
+    "times within minutes": lambda x, y: with_column(x, 1.7e9 + 64, 60),
+    "times within a day that tell": lambda x, y: with_column(x, 1.7e9, 1e4, 2 * y),
+    "a constant but for rounding": lambda x, y: with_column(with_column(x, 1, 1e-7), 0, 1e4),
+    "rare flags": lambda x, y: with_column(np.column_stack([x, flags(len(x))]), 5e4, 2e4),
+    "a heavy tail": lambda x, y: np.column_stack([x, 1e3 * np.exp(with_column(x, 0, 2)[:, -1])]),
+}
+
+
+def check_beside_logistic_regression(fit, x, y, rows, options):
+    x = x.astype("f4").astype(float)
+    rivals = (make_pipeline(StandardScaler(), LogisticRegression(C=C)) for C in (0.01, 0.1, 1))
+    best = max(rival.fit(x[rows], y[rows]).score(x[~rows], y[~rows]) for rival in rivals)
+    report, head = fit(x[rows], y[rows], options)
+    assert report["converged"] and accuracy(head, x[~rows], y[~rows]) > best - 0.025
+
+
+@pytest.mark.parametrize("options", ["", "--penalty 0.3"])
+@pytest.mark.parametrize("table", TABLES.values(), ids=TABLES)
+def test_columns_may_have_any_units(table, options, fit):
+    x, y = clusters(2000, 3, 8, noise=1.5)
+    check_beside_logistic_regression(fit, table(x, y), y, np.arange(2000) < 400, options)
+
+
+@pytest.mark.parametrize("name", ["wine", "breast_cancer", "digits"])
+def test_real_tables(name, fit):
+    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    check_beside_logistic_regression(fit, x, y, np.arange(len(x)) % 2 == 0, "")
+
+
+def test_principal_components_keep_a_common_scale():
+    x, y = clusters(150, 5, 8)
+    minor = np.random.default_rng(1).normal(size=(150, 200)) / 20
+    assert fitted(np.column_stack([x, minor]), y).scaling == "common"
+
+
+def test_the_dead_columns_of_embeddings_are_not_magnified():
+    x, y = clusters(300, 10, 384, noise=5)
+    x[:, :3] *= 1e-33
+    found = fitted(x, y)
+    assert found.scaling == "common" and np.abs(found.weight).max() < 1
+
+
+def test_one_column_in_other_units_beside_embeddings():
+    x, y = clusters(600, 10, 200, noise=8)
+    plain = fitted(x, y).held_out_accuracy
+    assert fitted(with_column(x, 0, 1e4), y).held_out_accuracy > plain - 0.05
+    assert fitted(with_column(x, 0, 1e-9, 10 * y), y).scaling == "each"
+
+
+def test_units_with_no_row_to_hold_out(fit):
+    x, y = clusters(400, 10, 30, noise=0.5)
+    x, rows = with_column(x, 5e4, 2e4), np.unique(y, return_index=True)[1]
+    assert accuracy(fit(x[rows], y[rows])[1], x, y) > 0.95
+    assert fitted(x[rows], y[rows]).commonest_share is None
+
+
 @pytest.mark.parametrize("value", [-9999, 1e9])
-def test_an_outlier_is_named_and_does_not_set_the_scale(value, fit):
+@pytest.mark.parametrize("income", [1, 1e6])
+@pytest.mark.parametrize("columns", [slice(None), 0])
+def test_an_outlier_is_named_and_does_not_set_the_scale(value, income, columns, fit):
     x, y = clusters(400, 5, 12, noise=1.5)
+    x = with_column(x, 0, income)
     _, plain = fit(x, y, "--penalty 1")
     wrong = x.copy()
-    wrong[7] = value
+    wrong[7, columns] = value
     report, head = fit(wrong, y, "--penalty 1")
-    assert "row 7 of x.npy" in report["notes"][-1]
-    assert accuracy(head, x, scores_of(x, *plain).argmax(1)) > 0.95
+    assert any("row 7 of x.npy" in note for note in report["notes"])
+    assert accuracy(head, x, scores_of(x, *plain).argmax(1)) > 0.93
+
+
+def test_a_rare_flag_in_large_units_makes_no_outlier():
+    x, y = clusters(1000)
+    assert not len(fitted(np.column_stack([x, 1e6 * (np.arange(1000) < 3)]), y).outliers)
+
+
+REFUSED = {
+    "dimension 6 of the embeddings": lambda x, y: with_column(x, 1.7e9, 100, 3 * y),
+    "too large or too small": lambda x, y: 1e-40 * x,
+    "too far for float32": lambda x, y: np.vstack([1e30 * x[:1], x[1:]]),
+}
+
+
+@pytest.mark.parametrize("why", REFUSED)
+def test_what_float32_cannot_serve_is_refused(why):
+    x, y = clusters(200, noise=3)
+    with pytest.raises(MepError, match=why):
+        fitted(REFUSED[why](x, y), y, penalty=1)
+
+
+def test_the_commonest_share_counts_as_the_held_out_accuracy_does():
+    x, y = clusters(100, 2)
+    weights = np.where(y == 0, 3.0, 1.0)
+    assert fitted(x, y, weights).commonest_share == pytest.approx(0.75)
+    y[:] = [0] * 70 + [1] * 29 + [2]  # The only row of a class is not held out.
+    assert fitted(x, y).commonest_share == pytest.approx(70 / 99)
+    several = np.column_stack([y, np.where(np.arange(100) < 20, 1, -1)])
+    assert fitted(x, several).commonest_share == pytest.approx(50 / 99)
 
 
 def test_the_penalty_follows_the_data(fit):

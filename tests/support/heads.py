@@ -14,6 +14,12 @@ def clusters(rows=60, classes=4, width=6, noise=1.0, seed=0):
     return (centres[labels] + noise * random.normal(size=(rows, width))).astype("f4"), labels
 
 
+def with_column(x, mean, deviation, signal=0):
+    """One more, which says nothing but for the `signal` that is added to its noise."""
+    column = mean + deviation * (signal + np.random.default_rng(1).normal(size=len(x)))
+    return np.column_stack([x, column]).astype("f4")
+
+
 def load_head(path):
     """The weight, the bias or None, and the metadata that is JSON."""
     with safetensors.safe_open(path, "np") as file:
@@ -47,8 +53,11 @@ def moves(scores, mask, margin):
 class Objective:
     """As docs/heads.md states it."""
 
-    def __init__(self, x, mask, penalty, margin=1.0, costs=1.0):
-        self.centre, self.length = x.mean(0, dtype=float), x.var(0, dtype=float).sum() ** 0.5
+    def __init__(self, x, mask, penalty, margin=1.0, costs=1.0, scaling="common"):
+        variances = x.var(0, dtype=float)
+        spreads = (variances / (x != 0).mean(0)) ** 0.5 if scaling == "each" else 1
+        self.centre = x.mean(0, dtype=float)
+        self.length = spreads * (variances / spreads**2).sum() ** 0.5
         self.x = np.column_stack([(x - self.centre) / self.length, np.full(len(x), 0.3)])
         means = mask.T @ self.x
         self.prior = 2 * margin * means / np.linalg.norm(means, axis=1, keepdims=True)
