@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array, check_random_state
@@ -22,12 +23,12 @@ from mep_cli.rules.heads import check_finite
 
 __all__ = ["MEPClassifier"]
 
-_FLOATS = [np.float32, np.float64]
+_FLOATS = [np.float64, np.float32]  # Any other type becomes the first.
 
 
 def _checked_weights(given: ArrayLike | None, rows: int) -> np.ndarray:
-    if given is None:
-        return np.ones(rows)
+    if given is None or isinstance(given, Real):
+        given = np.full(rows, 1 if given is None else given)
     weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
     if weights.shape != (rows,) or weights.min() < 0 or not weights.any():
         raise MepError(
@@ -56,7 +57,7 @@ class MEPClassifier(ClassifierMixin, BaseEstimator):
     ----------
     classes_, coef_, intercept_
         As in `LogisticRegression`: with two classes there is one row, which is for the second.
-    penalty_, temperature_, held_out_accuracy_, objective_, duality_gap_
+    scaling_, penalty_, temperature_, held_out_accuracy_, objective_, duality_gap_
         As in the summary of `mep fit`.
 
     Examples
@@ -115,6 +116,7 @@ class MEPClassifier(ClassifierMixin, BaseEstimator):
         if len(self.classes_) == 2:
             weight, bias = np.diff(weight, axis=0), np.diff(bias)
         self.coef_, self.intercept_ = weight, bias
+        self.scaling_ = found.scaling
         self.penalty_, self.temperature_ = found.penalty, found.temperature
         self.objective_, self.duality_gap_ = found.objective, found.duality_gap
         self.held_out_accuracy_ = found.held_out_accuracy
@@ -138,3 +140,6 @@ class MEPClassifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         return softmax(self._scores(X) / self.temperature_, copy=False)
+
+    def predict_log_proba(self, X: ArrayLike) -> np.ndarray:
+        return log_softmax(self._scores(X) / self.temperature_, axis=1)

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -89,6 +90,40 @@ def test_float64_keeps_the_digits_that_float32_would_lose():
     x = x.astype(float) + 1e9
     model = MEPClassifier().fit(x, y)
     assert model.score(x, y) == 1 and model.coef_.shape == (1, 6)
+
+
+@pytest.mark.parametrize("form", [np.ndarray.tolist, np.int64, np.bool_, np.float16, np.float32])
+def test_its_precision_is_that_of_logistic_regression(form):
+    x, y = clusters()
+    x = form(x.round())
+    ours, theirs = MEPClassifier().fit(x, y), LogisticRegression(solver="newton-cg").fit(x, y)
+    assert ours.coef_.dtype == theirs.coef_.dtype
+    assert ours.predict_log_proba(x).dtype == theirs.predict_log_proba(x).dtype
+
+
+@pytest.mark.parametrize("form", [np.ndarray.tolist, np.int64])
+def test_lists_and_integers_keep_their_digits(form):
+    x = form(10**12 + np.arange(40)[:, None])
+    y = np.arange(40) >= 20
+    assert MEPClassifier().fit(x, y).score(x, y) == 1
+
+
+def test_one_weight_for_all_rows():
+    x, y = clusters()
+    one, each = (MEPClassifier(1).fit(x, y, weight) for weight in (3, np.full(60, 3)))
+    np.testing.assert_array_equal(one.coef_, each.coef_)
+    with pytest.raises(ValueError, match="sample_weight"):
+        MEPClassifier().fit(x, y, -1)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_log_probabilities(classes):
+    x, y = clusters(60, classes)
+    model = MEPClassifier().fit(x, y)
+    np.testing.assert_allclose(
+        model.predict_log_proba(x), np.log(model.predict_proba(x)), atol=1e-5
+    )
+    assert np.isfinite(model.predict_log_proba(1e4 * x)).all()
 
 
 def test_bad_input_is_named():
