@@ -69,17 +69,15 @@ def measures(path: str, seed: int) -> np.ndarray:
 def on_tables(seeds: int) -> None:
     """Features of very different scales, in five folds."""
     lines = []
-    for name in ("wine", "breast_cancer"):
+    for name in ("wine", "breast_cancer", "digits"):
         x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
-        for form, steps in (("as it is", []), ("standardised", [StandardScaler()])):
-
-            def score(model: object, x: object = x, y: object = y, steps: list = steps) -> float:
-                return 100 * cross_val_score(make_pipeline(*steps, model), x, y).mean()
-
-            ours = [score(MEPClassifier(random_state=seed)) for seed in range(seeds)]
-            theirs = max(score(LogisticRegression(C=C, max_iter=10**4)) for C in (0.1, *STRENGTHS))
-            lines.append([f"{name}, {form}", cell(ours), f"{theirs:.1f}"])
-    print_table(["Accuracy, %", "MEP", "Logistic regression"], lines)
+        ours = [cross_val_score(MEPClassifier(random_state=s), x, y).mean() for s in range(seeds)]
+        rivals = (LogisticRegression(C=C, max_iter=10**4) for C in (0.1, *STRENGTHS))
+        theirs = max(
+            cross_val_score(make_pipeline(StandardScaler(), rival), x, y).mean() for rival in rivals
+        )
+        lines.append([name, cell(100 * np.array(ours)), f"{100 * theirs:.1f}"])
+    print_table(["Accuracy, %", "MEP", "Standardised logistic regression"], lines)
 
 
 def main() -> None:
