@@ -33,7 +33,7 @@ def _ascend(state: State, sweep: bytes | None, review: bytes | None) -> None:
         state.penalty,
     )
     library = loader.require()
-    if library.handle.mep_ascend_v1(packed, sweep, review, library.vector_path().encode()):
+    if library.handle.mep_ascend_v2(packed, sweep, review, library.vector_path().encode()):
         raise MemoryError("the native kernel ran out of memory")
 
 

@@ -51,7 +51,7 @@ def _load() -> Library | str:
         return "the native kernel was not built; install GCC or Clang and reinstall mep"
     try:
         handle = ctypes.CDLL(str(path))
-        for entry in (XLA_ENTRY, "mep_solve_v2", "mep_gradient_v1", "mep_ascend_v1"):
+        for entry in (XLA_ENTRY, "mep_solve_v2", "mep_gradient_v1", "mep_ascend_v2"):
             getattr(handle, entry)
     except (OSError, AttributeError) as error:
         return f"the native kernel did not load ({error}); reinstall mep"

@@ -67,7 +67,7 @@ int mep_gradient_v1(const mep_call* call, const mep_operand* weights, void* grad
   return mep::run(*call, mep::gradient_task(*call, *weights, gradients), vector_path, threads, pool);
 }
 
-int mep_ascend_v1(const mep_ascent* state, const mep_sweep* sweep, const mep_review* review,
+int mep_ascend_v2(const mep_ascent* state, const mep_sweep* sweep, const mep_review* review,
                   const char* vector_path) {
   const mep::Ascend ascend = mep::path_named(vector_path).ascend;
   if (!ascend || !state || !(sweep || review)) return MEP_BAD_CALL;

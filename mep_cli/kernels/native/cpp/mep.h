@@ -110,7 +110,7 @@ int mep_gradient_v1(const mep_call* call, const mep_operand* weights, void* grad
 
 /* Does the `sweep` or, if that is null, the `review`, on the caller's thread. It trusts the ids,
  * the places and the sizes that it is given. */
-int mep_ascend_v1(const mep_ascent* state, const mep_sweep* sweep, const mep_review* review,
+int mep_ascend_v2(const mep_ascent* state, const mep_sweep* sweep, const mep_review* review,
                   const char* vector_path);
 
 /* The rest is in the CUDA library. Each returns null, or words for what went wrong. */

@@ -52,7 +52,7 @@ enum { kLoss, kDetail, kLosses };
 // Projects rows [first, last) and touches no other row's output. False if memory ran out.
 using ProjectRows = bool (*)(const Task& task, int64_t first, int64_t last);
 
-// As mep_ascend_v1. False if memory ran out.
+// As mep_ascend_v2. False if memory ran out.
 using Ascend = bool (*)(const mep_ascent& state, const mep_sweep* sweep, const mep_review* review);
 
 struct VectorPath {
