@@ -153,7 +153,7 @@ LabelsAreOption = Annotated[
 IgnoreLabel = Annotated[
     list[str] | None,
     Option(
-        metavar="N",
+        metavar="LABEL",
         help="A label or a group that means none, as -1 and -100 do: a number or a word. If it is "
         "below 0, so does such an id. May be repeated.",
     ),

@@ -72,6 +72,7 @@ class _Rows:
     def __init__(self) -> None:
         self.vectors, self.skipped = Vectors(), 0
         self.columns: tuple[str, ...] = ()  # The names of the dimensions, if they have any.
+        self.labels_name = ""
         self.files: list[File] = []  # Those whose hints are still to be checked. They are closed.
         self._labels = [np.empty((2, 0), np.int64)]  # Rows, and codes.
 
@@ -80,6 +81,8 @@ class _Rows:
             with open_inputs(sources) as inputs:
                 doubts, self.columns = Doubts(inputs), self.columns or inputs.dimensions
                 coder = coding(inputs, doubts) if coding else None
+                for use in inputs.sides.keys() & {"labels", "mask"}:
+                    self.labels_name = self.labels_name or inputs.sides[use].name
                 inputs.match_dimensions(self.columns)
                 for given, marks in read_vectors(inputs, doubts):
                     rows = (
@@ -105,7 +108,7 @@ class _Rows:
     def labels(self, positions: np.ndarray) -> Lists:
         """Each once in its row. `positions` has the class of each code, or -1."""
         rows, codes = np.concatenate(self._labels, axis=1)
-        count, size, ids = rows.max() + 1, len(positions), positions[codes]
+        count, size, ids = rows.max() + 1, positions.max() + 1, positions[codes]
         rows, ids = np.divmod(np.unique((rows * size + ids)[ids >= 0]), size)
         return Lists.of(np.bincount(rows, minlength=count), ids)
 
@@ -175,6 +178,11 @@ def _warnings(found: fitting.Fit, rows: _Rows, penalty: float | None) -> Iterato
         yield found.why_unfinished
     if far := _named(rows.origins(found.outliers.tolist())):
         yield f"far from all the other rows, and perhaps damaged: {far}."
+    if (found.held_out_accuracy or 0) <= (found.commonest_share or -1):
+        yield (
+            "on the held-out rows, the head is no better than always giving the commonest class. "
+            "Check that the labels are not in another order than the embeddings."
+        )
     if not found.rows_held_out:
         guessed = "the temperature is" if penalty else "the penalty and the temperature are"
         yield f"no class has two rows, so none was held out: {guessed} a guess."
@@ -192,9 +200,11 @@ def fit(embeddings: str, progress: Progress = no_progress, **options: Any) -> Re
     names, rows = FoundClasses(sources), _Rows()
     with open_output(path) as output:
         notes += rows.read(sources, _finding(names), progress)
-        classes, positions = names.sorted(options.get("labels") or options["mask"])
+        classes, positions = names.sorted(rows.labels_name)
         labels = rows.labels(positions)
-        head = HeadNotes(classes, list(rows.columns) or None, margin)
+        head = HeadNotes(
+            classes, list(rows.columns) or None, margin, class_label=names.are_numbered
+        )
         head.metadata()  # It may be too long.
         found = fitting.fit(
             rows.vectors.whole(),
@@ -221,6 +231,7 @@ def fit(embeddings: str, progress: Progress = no_progress, **options: Any) -> Re
         "width": rows.vectors.width,
         "margin": margin,
         "penalty": found.penalty,
+        "scaling": found.scaling,
         "temperature": found.temperature,
         "held_out_accuracy": found.held_out_accuracy,
         "objective": found.objective,

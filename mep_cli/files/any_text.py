@@ -14,7 +14,7 @@ from mep_cli.rules.hints import Hints
 # trec_eval ignores a run's second column, and whatever follows the sixth.
 _RUN_LINE = re.compile(r"\S+\s+(\S+)\s+\S+\s+\d+\s+\S+\s+\S.*")
 _COUNT_AND_WIDTH = re.compile(r"[0-9]+ ([0-9]{1,9})")
-_BETWEEN_CELLS = re.compile(r"[\t;|]|,\S")  # A name has a space after its commas.
+_BETWEEN_CELLS = re.compile(r'[\t;|]|^\d*,|,[-\d"]')  # Between words, a comma is part of a name.
 
 
 def _are_word_vectors(lines: Lines, first: str) -> bool:

@@ -56,5 +56,5 @@ def config_beside(path: str) -> dict[str, Any]:
     """The settings of its model. Those of the language model in a larger one are among them."""
     with suppress(MepError, ValueError, TypeError, AttributeError):
         config = json.loads(read_small(os.path.join(os.path.dirname(path), "config.json")))
-        return dict(config | (config.get("text_config") or {}))
+        return dict(config | (config.get("text_config") or config.get("llm_config") or {}))
     return {}

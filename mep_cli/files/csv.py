@@ -338,19 +338,17 @@ class CsvFile(TextFile):
         self._last_rows.extend((number, (cell or "").strip(' "')) for number, cell in last)
 
     def _totals(self) -> list[tuple[int, str]]:
-        """The last rows, from the first that is named like a total or is among statistics."""
+        """The last rows, from the first after which half or more are named like statistics."""
         rows = list(self._last_rows)
-
-        def is_named(pattern: str, at: int) -> bool:
-            is_rare = rows[at][1] not in self._usual or (pattern == TOTAL and at == len(rows) - 1)
-            return is_rare and bool(re.fullmatch(pattern, rows[at][1]))
-
-        # The file's first row has none above it to sum up.
-        first = int(len(rows) > 1 and rows[0][0] == self._skipped + 1)
-        start = next((at for at in range(first, len(rows)) if is_named(TOTAL, at)), len(rows))
-        while start and (is_named(STATISTIC, start - 1) or re.fullmatch(TOTAL, rows[start - 1][1])):
-            start -= 1
-        return rows[start:]
+        for at in range(len(rows) > 1 and rows[0][0] == self._skipped + 1, len(rows)):
+            words = [word for _, word in rows[at:]]
+            named = [w for w in words if re.fullmatch(f"{TOTAL}|{STATISTIC}", w)]
+            if len(words) == 1 and re.fullmatch(TOTAL, words[0]):
+                return rows[at:]
+            named = [word for word in named if word not in self._usual]
+            if named[:1] == words[:1] and 2 * len(named) >= len(words) > 1:
+                return rows[at:]
+        return []
 
     def _refuse_totals(self) -> None:
         if self.width > 1 and self.hints.footer != 0 and (totals := self._totals()):

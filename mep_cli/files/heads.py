@@ -27,6 +27,7 @@ class HeadNotes:
     penalty: float | None = None
     temperature: float | None = None  # What divides the scores before a softmax.
     scale: float | None = None  # What multiplies the scores, if `repair` was given one.
+    class_label: bool | None = None  # Whether the integers of a ClassLabel count the classes.
 
     @classmethod
     def of(cls, file: File) -> "HeadNotes | None":

@@ -18,9 +18,9 @@ from mep_cli.rules.names import numbers_in
 from mep_cli.rules.spelling import listed
 
 AS_FLOATS = "Multiply the weight out, and save it as floats."
-# As PyTorch, scikit-learn, Keras and textbooks end the names of a layer's two parts.
-_WEIGHT = re.compile(r"(.*?)(weights?|coef|kernel|(?<![a-z])w)_?", re.IGNORECASE)
-_BIAS = re.compile(r"(.*?)(bias(es)?|intercept|(?<![a-z])b)_?", re.IGNORECASE)
+# As PyTorch, scikit-learn, Keras and textbooks name a layer's two parts.
+_WEIGHT = re.compile(r"(.*?)(?:weights?|coef|kernel|(?<![a-z])w)(\d+|_\w+)?_?", re.IGNORECASE)
+_BIAS = re.compile(r"(.*?)(?:bias(?:es)?|intercept|(?<![a-z])b)(\d+|_\w+)?_?", re.IGNORECASE)
 # What a model's config.json may do to its logits, and the `scale` that does the same.
 _SCALINGS = {
     "logit_scale": lambda value: value,
@@ -36,9 +36,9 @@ class _Head(NamedTuple):
     notes: HeadNotes | None = None
 
 
-def _layers(names: Collection[str], part: re.Pattern[str]) -> dict[str, str]:
-    """Those names that are such a part, by the name of their layer."""
-    return {found[1]: found[0] for found in map(part.fullmatch, names) if found}
+def _layers(names: Collection[str], part: re.Pattern[str]) -> dict[tuple[str, ...], str]:
+    """Those names that are such a part, by the rest of the name, which is their layer's."""
+    return {found.groups(""): found[0] for found in map(part.fullmatch, names) if found}
 
 
 def _no_tensor(source: Source, names: Collection[str], is_tied: bool) -> MepError:
@@ -49,11 +49,9 @@ def _no_tensor(source: Source, names: Collection[str], is_tied: bool) -> MepErro
     if packed := [key for key in names if key.startswith(forms)]:
         return MepError(f"{problem}, only {listed(packed)}, which mep cannot unpack. {AS_FLOATS}")
     alike = get_close_matches(name, names, cutoff=0)
-    is_tied = is_tied and name.startswith("lm_head")
-    tied = " A head that is tied to the embeddings is stored only as those." * is_tied
-    alike += [key for key in names if re.search("embed|wte", key) and key not in alike][
-        :3
-    ] * is_tied
+    embeddings = [key for key in names if re.search("embed|wte", key)][:3] * is_tied
+    tied = " A head that is tied to the embeddings is stored only as those." * bool(embeddings)
+    alike = list(dict.fromkeys(alike + embeddings))
     return MepError(f"{problem}. It has {len(names):,}, such as {listed(alike)}.{tied}")
 
 
@@ -90,20 +88,20 @@ def _only_weight(names: Collection[str]) -> str:
     """Its name, if there is nothing but one layer's weight and bias."""
     weights, biases = _layers(names, _WEIGHT), _layers(names, _BIAS)
     is_one_layer = len(names) == 2 and weights.keys() == biases.keys()
-    return next(iter(weights.values()), "") if is_one_layer else ""
+    return next(iter(weights.values()), "") if is_one_layer or len(names) == 1 else ""
 
 
 def _check_scaling(weight: Source, classes: int | None) -> None:
     config = checkpoints.config_beside(weight.path)
-    if config.get("vocab_size", classes) != classes:  # It is not the head that gives the logits.
-        return
+    if isinstance(words := config.get("vocab_size"), int) and words > (classes or words):
+        return  # It is not the head that gives the logits.
     for key in (*_SCALINGS, _CAP):
-        if not (isinstance(value := config.get(key), int | float) and value > 0):
+        if not (value := config.get(key)):
             continue
-        said = f"{weight.path}: the config.json beside it has {key} {value:g}"
-        if key == _CAP:
+        said = f"{weight.path}: the config.json beside it has {key} {str(value)[:40]}"
+        if key == _CAP or not isinstance(value, int | float):
             raise MepError(
-                f"{said}, which mep cannot apply. For the logits before that cap, add --scale 1."
+                f"{said}, which mep cannot apply. For the logits without it, add --scale 1."
             )
         if (scale := _SCALINGS[key](value)) != 1:
             raise MepError(
@@ -116,18 +114,28 @@ def _bias_of(
     weight: Source, classes: int | None, homes: Mapping[str, str], files: Files
 ) -> Source | None:
     """The one of its layer. That of a layer which has no weight may be a tied head's."""
+
+    def shape_of(name: str) -> tuple[int | None, ...]:
+        with files.opened(homes[name], "numbers") as file:
+            return select(file, name, "numbers").shape
+
     own, biases = _WEIGHT.fullmatch(weight.name or ""), _layers(homes, _BIAS)
-    if own and (name := biases.get(own[1])):
+    if own and (name := biases.get(own.groups(""))):
+        is_stored = classes and paths.is_file(homes[name])
+        if is_stored and sum(size != 1 for size in shape_of(name)) > 1:
+            return None
         return replace(weight, path=weight.path if weight.parts else homes[name], name=name)
     for layer in sorted(biases.keys() - _layers(homes, _WEIGHT).keys()) if classes else ():
-        if paths.is_file(path := homes[name := biases[layer]]) and name != weight.name:
-            with files.opened(path, "numbers") as file:
-                shape = select(file, name, "numbers").shape
-            if shape in ((classes,), (1, classes)):
-                raise MepError(
-                    f"{path}: cannot tell whether {name!r} is the bias of {weight.name!r}. If it "
-                    "is, give it to --bias. If not, add --no-bias."
-                )
+        path = homes[name := biases[layer]]
+        if (
+            paths.is_file(path)
+            and name != weight.name
+            and shape_of(name) in ((classes,), (1, classes))
+        ):
+            raise MepError(
+                f"{path}: cannot tell whether {name!r} is the bias of {weight.name!r}. If it "
+                "is, give it to --bias, as FILE:NAME. If not, add --no-bias."
+            )
     return None
 
 

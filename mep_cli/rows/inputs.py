@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mep_cli.files.columns import Columns, has, mapping_in
+from mep_cli.files.columns import Columns, has, mapping_in, select
 from mep_cli.files.file import BATCH_BYTES, File
 from mep_cli.files.roles import Role
 from mep_cli.files.typed import KEYS
@@ -89,6 +89,9 @@ def with_mappings(sources: Sources, files: Files) -> Sources:
     return sources
 
 
+_ID_FIELDS = ("token", "token_id", "id")
+
+
 def _with_against_ids(sources: Sources, files: Files) -> Sources:
     """Two runs list their entries in orders of their own, so the other's ids are needed too."""
     other, ids, option = sources.against, sources.ids, sources.spelling.option
@@ -100,10 +103,19 @@ def _with_against_ids(sources: Sources, files: Files) -> Sources:
         sources = replace(sources, against=replace(other, name=names[1]), against_ids=found)
     if sources.against_ids and not ids:
         raise MepError(f"{file.name}: has ids, so the scores need theirs. Add {option('ids')}.")
-    if sources.against_ids or not ids or sources.hints.pair_by_position:
+    if sources.against_ids or sources.hints.pair_by_position:
+        return sources
+    struct, dot, _ = (other.name or "").rpartition(".")
+    if not ids:
+        for name in (f"{struct}.{field}" for field in _ID_FIELDS if dot):
+            if has(file, name) and len(select(file, name, "ids").shape) > 1:
+                raise MepError(
+                    f"{file.name}: has {name!r} for each entry, so the entries may be in another "
+                    f"order. Add {option('ids')} or, if both have the same entries in the same "
+                    f"order, {option('pair_by_position')}."
+                )
         return sources
     own = ids.name or ""
-    struct, dot, _ = (other.name or "").rpartition(".")
     for name in (f"{struct}{dot}{own.rpartition('.')[2]}", own) if own else ():
         if replace(other, name=name) != ids and has(file, name):
             return replace(sources, against_ids=replace(other, name=name))

@@ -75,8 +75,10 @@ class LabelReader:
         self._are_names, self._are_lists = sources.labels_are == "names", bool(sources.label_lists)
         self.ignored = sources.ignore_label or ()
         self._like_a_mask: int | None = None if self._are_lists else 0  # Rows, until one is not.
+        self._marks: set[Label] = set()  # The values in those rows.
         is_one_column = len(columns.columns) == 1 and columns.dtype.kind in "iu"
         noted = columns.file.class_label_names(columns.columns[0]) if is_one_column else []
+        self.has_class_label = bool(noted)
         says_more = noted != list(map(str, range(len(noted)))) and sources.labels_are != "positions"
         self.class_label: list[str] = noted if says_more else []  # What its integers stand for.
 
@@ -88,11 +90,15 @@ class LabelReader:
 
     def _watch_for_mask(self, given: Lists, classes: int | np.ndarray | None) -> None:
         """Lists are a mask if all are as long as their rows, or all have only 0 and 1, in more
-        places than two classes need. The first rows decide."""
+        places than two classes need. Where labels make the classes, any two values count as
+        those. The first rows decide."""
         if self._like_a_mask is None:
             return
         zero, one = ("0", "1") if given.values.dtype.hasobject else (0, 1)
         flags = (given.values == zero) | (given.values == one)
+        if classes is None:
+            self._marks.update(given.values[: 2**16].tolist())
+            flags |= len(self._marks) == 2
         are_flags = np.bincount(given.owners(), flags, len(given)) == given.lengths
         alike = are_flags & (given.lengths > (1 if classes is None else 2))
         alike |= are_flags & (given.lengths > 1) & (given.lengths == classes)
@@ -103,7 +109,9 @@ class LabelReader:
 
     def check_end(self) -> None:
         if self._like_a_mask:
-            error = self._mask_error("has lists of only 0 and 1")
+            marks = sorted(str(mark)[:20] for mark in self._marks)
+            one, other = marks if len(marks) == 2 else "01"
+            error = self._mask_error(f"has lists of only {one} and {other}")
             lists = self.terms.spelling.option("labels_are", "lists")
             raise MepError(f"{error} If they are labels, add {lists}.")
 
@@ -132,7 +140,7 @@ class LabelReader:
             return printed
         if self._are_lists:
             return words.parts_of(word)
-        return [word] if word not in ("", "[]") else []
+        return [word] if word.strip() not in ("", "[]") else []
 
     def _of_words(self, given: Lists) -> Lists:
         given = replace(given, values=as_words(given.values))
@@ -282,6 +290,7 @@ class FoundClasses:
         self._first_place: dict[Label, str] = {}
         self._stated: dict[Label, None] = {}  # The classes that a file lists, in its order.
         self._has_minus_one = False
+        self._numberings: set[tuple[str, ...] | None] = set()  # The shards' ClassLabel, or None.
         self._reader: LabelReader | None = None
 
     def _coded(self, given: Lists, kept: Callable[[Label], bool]) -> Lists:
@@ -298,6 +307,7 @@ class FoundClasses:
     def of_labels(self, given: Lists, reader: LabelReader) -> Lists:
         """A code for each label, or -1 for none."""
         self._reader, given = reader, reader.read(given)
+        self._numberings.add(tuple(reader.class_label) if reader.has_class_label else None)
         if reader.class_label:
             self._stated |= dict.fromkeys(reader.class_label)
             return self._coded(reader.named(given), lambda label: label not in reader.ignored)
@@ -340,7 +350,10 @@ class FoundClasses:
         name, option = reader.terms.name, reader.terms.spelling.option
         if_a_class = f"If it is a class, add {option('labels_are', 'names')}."
         parts = Counter(part for label in labels for part in set(words.parts_of(label)))
-        reader.refuse_joined(labels, lambda part: parts[part] > 1)
+        # In a name such as "Salem, OR", each part has a place of its own, and none stands alone.
+        places = {(part, at) for label in labels for at, part in enumerate(words.parts_of(label))}
+        if len(places) > len(parts) or not parts.keys().isdisjoint(labels):
+            reader.refuse_joined(labels, lambda part: parts[part] > 1)
         rows = Counter[str]()
         for label, count in self._rows.items():
             rows[str(label)] += count
@@ -391,13 +404,18 @@ class FoundClasses:
             self._check_words(reader, list(dict.fromkeys(map(str, self._codes))))
         return {label: str(label) for label in self._codes}
 
+    @property
+    def are_numbered(self) -> bool:
+        """Whether the integers of a ClassLabel count the classes."""
+        return len(self._numberings) == 1 and None not in self._numberings
+
     def sorted(self, name: str) -> tuple[list[int] | list[str], np.ndarray]:
         """The classes, and for each code its position among them, or -1."""
         meanings = self._meanings()
         found = set(meanings.values())
-        classes: list = [c for c in self._stated if c in found] + sorted(found - {*self._stated})
-        if len(classes) < 2:
-            few = f"only the class {listed(list(map(str, classes)))}" if classes else "no label"
+        classes: list = [*self._stated, *sorted(found - {*self._stated})]
+        if len(found) < 2:
+            few = f"only the class {listed(list(map(str, found)))}" if found else "no label"
             raise MepError(f"{name}: has {few}. A head needs two classes or more.")
         if len(set(map(type, classes))) > 1:
             raise MepError(f"{name}: its shards have other columns. Give them the same names.")

@@ -19,6 +19,7 @@ from mep_cli.rules.errors import MepError
 from mep_cli.rules.limits import MAX_CLASSES
 from mep_cli.rules.spelling import listed
 from mep_cli.rules.top import top_mask
+from mep_cli.rules.words import whole_number
 
 _SORTED_WIDTH = 256  # Up to here, NumPy sorts a row as fast as it partitions it.
 
@@ -44,9 +45,31 @@ class Labels:
         known, noted = self._by_name, reader.class_label
         # Columns may be named in any way, so there all the names of a ClassLabel have to fit.
         self._is_named = bool(known and noted and (known.has_any if ids else known.has_all)(noted))
+        self._weigh_class_label()
         are_words = self._is_named or inputs.sides["labels"].dtype.kind in "OUS"
         if said == "names" and not (ids or numbers or are_words):
             raise self._not_as_said("holds numbers, and no columns are numbered")
+
+    def _weigh_class_label(self) -> None:
+        """An export of a ClassLabel has its integers. If its names are numbers too, then plain
+        integers, in the labels or in the head, may be either."""
+        sources, ids, noted = self._inputs.sources, self._inputs.class_ids, self._reader.class_label
+        head, said, option = sources.head, sources.labels_are, self._inputs.spelling.option
+        if not (ids and head and head.classes) or head.class_label is None:
+            return
+        are_plain = not noted and self._inputs.sides["labels"].dtype.kind not in "OUS"
+        if head.class_label and are_plain and isinstance(head.classes[0], str):
+            names, self._by_id = head.classes, self._by_id if said == "names" else None
+        elif noted and not head.class_label and isinstance(head.classes[0], int):
+            names, self._is_named = noted, said == "names"
+        else:
+            return
+        if not said and any(whole_number(str(n)) not in (None, at) for at, n in enumerate(names)):
+            raise MepError(
+                f"{self._terms.name}: cannot tell whether the labels are the integers of a "
+                f"ClassLabel or its names, {listed(list(map(str, names)))}. Add "
+                f"{option('labels_are', 'positions')} or {option('labels_are', 'names')}."
+            )
 
     def _not_as_said(self, why: str) -> MepError:
         said, option = self._inputs.sources.labels_are, self._inputs.spelling.option("labels_are")
@@ -136,7 +159,10 @@ class Labels:
         """Strings are names. Where the classes have none, they may spell numbers."""
         given, known = self._reader.read(stored, rows.lengths), self._by_name
         if self._is_named:
-            return self._reader.named(given)
+            given = self._reader.named(given)
+            return self._reader.as_numbers(given) if known and known.are_numbers else given
+        if stored.values.dtype == bool and rows.width == 2 and (not known or known.are_numbers):
+            return Lists((given.values == "True").astype(np.int64), given.lengths, given.first_row)
         has_names = known and not known.are_numbers
         is_split = self._inputs.sources.label_lists and not self._inputs.class_ids
         return given if has_names and not is_split else self._reader.as_numbers(given)

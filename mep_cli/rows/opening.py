@@ -81,7 +81,8 @@ def open_files(sources: Sources) -> Iterator[Files]:
             for name, source in [("first", sources.scored), *sources.all.items()]:
                 if source.path not in files and not is_read_whole(name):
                     role = "scores" if name == "first" else SIDES[name].role
-                    role = "run" if role == "scores" and sources.expects_run else role
+                    may_be_run = sources.expects_run or sources.scored.name == "score"
+                    role = "run" if role == "scores" and may_be_run else role
                     opened = files.opened(source.path, role)
                     file = files[source.path] = stack.enter_context(opened)
                     file.logged = {k: v for k, v in source.partition.items() if k not in file.names}

@@ -14,6 +14,8 @@ _WHOLE = re.compile(r"[-+]?((0|[1-9][0-9]{0,17})(\.0*)?|[0-9]\.[0-9]+e\+(0[0-9]|
 _FRACTION = re.compile(r"[-+]?([0-9]*\.[0-9]+(e[-+]?[0-9]+)?|[0-9]e-[0-9]+)")
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _STRINGS = re.compile(rf"[\[({{]\s*(?:(?:{_STRING}|np\.str_\({_STRING}\))[\s,]*)+[\])}}]")
+_INTEGER = r"np\.u?int[0-9]+\((-?[0-9]+)\)"
+_INTEGERS = re.compile(rf"[\[({{](?:{_INTEGER}[\s,]*)+[\])}}]")
 _ENCLOSED = re.compile(r"\[(.*)\]|\{(.*)\}|\((.*)\)", re.DOTALL)
 
 
@@ -40,11 +42,13 @@ def is_fraction(word: str) -> bool:
 
 
 def printed_words(text: str) -> list[str] | None:
-    """Those of a list, a tuple or a set of strings, as Python or NumPy prints it.
+    """Those of a list, a tuple or a set of strings or of NumPy's integers, as it is printed.
 
     >>> printed_words("['cat' 'dog']"), printed_words("[cat]")
     (['cat', 'dog'], None)
     """
+    if _INTEGERS.fullmatch(text):
+        return re.findall(_INTEGER, text)
     if _STRINGS.fullmatch(text):
         with suppress(ValueError, SyntaxError):
             return list(map(ast.literal_eval, re.findall(_STRING, text)))

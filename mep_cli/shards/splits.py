@@ -11,9 +11,12 @@ from mep_cli.rules.errors import MepError
 from mep_cli.rules.spelling import listed
 from mep_cli.shards.manifests import Contents
 
-_USUAL = re.compile(
-    r"(?<![a-z])(train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?|holdout)(?![a-z])"
-)
+_USUAL = re.compile(r"(train|test|val|dev|eval|h[eo]ldout)(?:ing|id|idation|uation)?(?:set|data)?")
+
+
+def _usual_in(name: str) -> set[str]:
+    words = re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)
+    return {word for word in map(str.lower, words) if _USUAL.fullmatch(word)}
 
 
 def _splits(contents: Contents) -> list[str]:
@@ -23,7 +26,7 @@ def _splits(contents: Contents) -> list[str]:
         return [
             split for split in named if any(s.startswith(split + os.sep) for s in contents.shards)
         ]
-    found = [{word[0] for word in _USUAL.finditer(name.lower())} for name in contents.shards]
+    found = list(map(_usual_in, contents.shards))
     return sorted(set().union(*found) - set.intersection(*found or [set()]))
 
 
