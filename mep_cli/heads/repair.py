@@ -1,27 +1,47 @@
 """The nearest head in which some rows meet a margin, and others keep their answers.
 
-It is the problem of `ascent.py` with the margins as constraints, and the old head as W0. Rows that
-are close to their margins are asked for a little more, a *cushion*, which absorbs the solver's last
-error and the rounding of the weights. The stored weights are then checked in float64.
+It is the problem of `ascent.py` with the margins as constraints, and the old head as W0. Its passes
+are quick where rows leave each other room, and never end where there is no head. `active_set.py` is
+slower but exact, and only it can prove a contradiction. They take turns until one has an answer.
+
+Rows that are close to their margins are asked for a little more, a *cushion*, which absorbs a
+solver's last error and the rounding of the weights. The stored weights are then checked in float64.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
+from mep_cli.heads.active_set import ActiveSet, Demands, Proof, Undecided
 from mep_cli.heads.ascent import Ascent, Tools, tiles
 from mep_cli.heads.state import Embeddings, Lists, State, padded
-from mep_cli.rules.dtypes import cast, finfo
+from mep_cli.rules.dtypes import FLOAT32, FLOAT64, cast, finfo
+from mep_cli.rules.errors import MepError
 
-NEAR_COPY = 0.99  # A cosine.
-_ROWS_FOR_A_CENTRE = 100
 _ROOM, _RELAXATION = 4, 1.5
+_PLAIN_SWEEPS = 30  # Over so few, relaxation saves more than momentum does.
 _CUSHION = 0.002  # Of the margin.
-_MOST_REVIEWS = 100
-_PATIENCE = 1000  # Sweeps, whose residuals have to be a tenth less than those of the last so many.
+_MOST_ROUNDINGS = 60
+_MOST_STALLS = 20
+_USUAL_REVIEWS = 20
+_SWEEP_WORK = 100_000  # Beside that of its rows.
+_USUAL_SHARE, _AMPLE_SHARE = 0.1, 4  # The exact solver's work, over that of the passes.
+_MOST_DETOUR = 100  # Times the least distance. A head beyond that is no repair of the old one.
+_NEW_DEMANDS = 200  # For each look at all the rows.
+
+
+class Contests(NamedTuple):
+    """For each row: its lowest label, the highest other class, and the one's lead on the other."""
+
+    ups: np.ndarray
+    downs: np.ndarray
+    leads: np.ndarray
 
 
 class Head(NamedTuple):
@@ -30,22 +50,60 @@ class Head(NamedTuple):
     weight: np.ndarray
     bias: np.ndarray | None
 
+    @property
+    def dtype(self) -> np.dtype:
+        """The coarser one."""
+        return min((each.dtype for each in self if each is not None), key=lambda d: d.itemsize)
+
     def scores(self, values: np.ndarray, places: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """In float64, a tile at a time."""
-        turned = self.weight.astype(np.float64).T
+        turned = self.weight.astype(np.float64, copy=False).T
         bias = 0 if self.bias is None else self.bias.astype(np.float64)
         for first, tile in tiles(values, places, 2 * len(self.weight)):
             yield first, tile.astype(np.float64) @ turned + bias
 
-    def leads(self, values: np.ndarray, places: np.ndarray, labels: Lists) -> np.ndarray:
-        parts = [np.empty(0)]
+    def contests(self, values: np.ndarray, places: np.ndarray, labels: Lists | None) -> Contests:
+        """Without `labels`, each row's label is its best class."""
+        found = Contests(np.empty_like(places), np.empty_like(places), np.empty(len(places)))
         for first, scores in self.scores(values, places):
-            parts.append(_leads(scores, labels.take(first + np.arange(len(scores)))))
-        return np.concatenate(parts)
+            rows = np.arange(len(scores))
+            if labels is None:
+                own = Lists.of(np.ones_like(rows), scores.argmax(axis=1))
+            else:
+                own = labels.take(first + rows)
+            ups = own.ids
+            if len(ups) > len(rows):
+                ups = ups[np.lexsort((scores[own.owners, ups], own.owners))[own.starts[:-1]]]
+            lowest, scores[own.owners, own.ids] = scores[rows, ups], -np.inf
+            found.ups[first + rows] = ups
+            found.downs[first + rows] = downs = scores.argmax(axis=1)
+            found.leads[first + rows] = lowest - scores[rows, downs]
+        return found
+
+    def joined(self) -> np.ndarray:
+        """In float64, with the bias as a last column."""
+        return np.column_stack([each.astype(np.float64) for each in self if each is not None])
+
+    def split(self, joined: np.ndarray) -> "Head":
+        width = self.weight.shape[1]
+        return Head(joined[:, :width], None if self.bias is None else joined[:, width])
+
+    def moved(self, classes: np.ndarray, changes: np.ndarray) -> "Head":
+        """By `changes` that are laid out as `joined` is. What does not change keeps its bits."""
+
+        def moved(old: np.ndarray, change: np.ndarray) -> np.ndarray:
+            new, part = old.copy(), old[classes]
+            new[classes] = np.where(change, cast(part.astype(np.float64) + change, old.dtype), part)
+            return new
+
+        weight, bias = self.split(changes)
+        if self.bias is None or bias is None:
+            return Head(moved(self.weight, weight), None)
+        return Head(moved(self.weight, weight), moved(self.bias, bias))
 
 
 class Contradiction(Exception):
-    """No head was found that serves these rows together."""
+    """It is proven that no head serves these rows together."""
 
     def __init__(self, rows: np.ndarray) -> None:
         self.rows = rows
@@ -61,138 +119,446 @@ class Repair:
     changed: np.ndarray  # Those of them that have another answer now.
 
 
-def _leads(scores: np.ndarray, labels: Lists) -> np.ndarray:
-    """It spoils the scores."""
-    places = labels.owners, labels.ids
-    lowest, scores[places] = np.minimum.reduceat(scores[places], labels.starts[:-1]), -np.inf
-    return lowest - scores.max(axis=1)
-
-
-def _choices(head: Head, values: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's best class, and its lead."""
-    choices, leads = [np.empty(0, int)], [np.empty(0)]
-    for _, scores in head.scores(values, places):
-        choices.append(scores.argmax(axis=1))
-        leads.append(_leads(scores, Lists.of(np.ones(len(scores), int), choices[-1])))
-    return np.concatenate(choices), np.concatenate(leads)
-
-
 def _lengths(matrix: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+    """Squares in float32 are quicker, so only those that leave its range are taken in float64."""
+    squares = np.einsum("ij,ij->i", matrix, matrix).astype(np.float64)
+    is_lost = ~((squares > 1e-30) & (squares < np.inf))
+    squares[is_lost] = (matrix[is_lost].astype(np.float64) ** 2).sum(axis=1)
+    return squares**0.5
 
 
-def _centre(values: np.ndarray) -> np.ndarray | float:
-    """Seen from 0, all the embeddings of some models are near copies. A few rows cannot tell."""
-    sample = values[:: 1 + len(values) // 1000]
-    return sample.mean(axis=0) if len(sample) >= _ROWS_FOR_A_CENTRE else 0.0
-
-
-def _near_copies(
-    values: np.ndarray,
-    rows: np.ndarray,
-    others: np.ndarray,
-    centre: np.ndarray | float = 0,
-    least: float = NEAR_COPY,
-) -> np.ndarray:
-    """For each of the `rows`, of how many `others` it is a near copy."""
-    theirs, counts = values[others] - centre, [np.empty(0, int)]
-    for _, tile in tiles(values, rows, len(others)):
-        tile -= centre
-        bar = np.outer(least * _lengths(tile), _lengths(theirs))
-        counts.append((tile @ theirs.T > bar).sum(axis=1))
-    return np.concatenate(counts)
-
-
+@dataclass(frozen=True, kw_only=True)
 class _Problem:
-    """So many of the first rows are `mended`, and the others are kept."""
+    old: Head
+    values: np.ndarray
+    margin: float
+    # For each row:
+    places: np.ndarray  # Which of the values is its own.
+    labels: Lists
+    needs: np.ndarray  # The lead that it must have. That is 0 for a kept tie.
+    is_given: np.ndarray  # Or else it is kept.
 
-    def __init__(self, old: Head, state: State, mended: int, margin: float, tools: Tools) -> None:
-        self._old, self._state, self._margin, self._labels = old, state, margin, state.lists
-        self._start = state.weights.copy(), state.biases.copy()
-        self._ascent = Ascent(state, tools, seed=0)
-        self._is_mended = np.arange(len(state.places)) < mended
+    def among(self, classes: np.ndarray) -> "_Problem":
+        """Just these classes, in order, and their rows. A contradiction there is one here too."""
+        is_inside = np.isin(self.labels.ids, classes)
+        rows = np.flatnonzero(np.logical_and.reduceat(is_inside, self.labels.starts[:-1]))
+        labels, (weight, bias) = self.labels.take(rows), self.old
+        return _Problem(
+            old=Head(weight[classes], None if bias is None else bias[classes]),
+            values=self.values,
+            margin=self.margin,
+            places=self.places[rows],
+            labels=Lists.of(labels.sizes, classes.searchsorted(labels.ids)),
+            needs=self.needs[rows],
+            is_given=self.is_given[rows],
+        )
 
-        # Roundings mostly cancel, so these are a few standard deviations, and not bounds.
-        terms = _lengths(state.embeddings.values)[state.places] * _lengths(state.weights).max()
-        offset = np.abs(state.biases[state.lists.ids]).max()  # Not one that rules a class out.
-        root = old.weight.shape[1] ** 0.5
-        self._noise = (2 * root + 4) * np.finfo(np.float32).eps * (terms + offset).astype(float)
-        rounding = float(finfo(old.weight.dtype).eps) * terms / root
-        rounding += 0 if old.bias is None else float(finfo(old.bias.dtype).eps) * offset / 4
-        self._cushions = _CUSHION * margin + 2 * self._noise + rounding
+    @cached_property
+    def errors(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of each row's lead: from products in float32, and from rounding the weights.
 
-    def _stored(self) -> Head:
-        """A class that has not moved keeps its bits."""
+        Roundings mostly cancel, so these are a few standard deviations, and not bounds.
+        """
+        weight, bias = cast(self.old.weight, FLOAT64), self.old.bias
+        root, largest = weight.shape[1] ** 0.5, cast(np.abs(weight).max(axis=0), FLOAT32)
+        # Two bounds on the sum of a product's terms. The second is for features of unlike sizes.
+        longest, bounds = _lengths(weight).max(), []
+        for _, tile in tiles(self.values, self.places, 0):
+            bounds.append(np.fmin(longest * _lengths(tile), root * _lengths(tile * largest)))
+        terms = np.concatenate(bounds)
+        rounding, offset = float(finfo(self.old.weight.dtype).eps) * terms / root, 0.0
+        if bias is not None:
+            offset = float(np.abs(bias[self.labels.ids]).max())  # Not one that rules a class out.
+            rounding += float(finfo(bias.dtype).eps) * offset / 4
+        return (2 * root + 4) * float(finfo(FLOAT32).eps) * (terms + offset), rounding
 
-        @np.errstate(invalid="ignore")  # A bias of -inf rules a class out.
-        def moved(old: np.ndarray, start: np.ndarray, end: np.ndarray) -> np.ndarray:
-            exact = old.astype(np.float64) + (end.astype(np.float64) - start)
-            return np.where(end == start, old, cast(exact, old.dtype))
+    @cached_property
+    def aims(self) -> np.ndarray:
+        """The needs, with room for any float32 product to find a given row's margin."""
+        return self.needs + self.errors[0] * self.is_given
 
-        (weight, bias), (weights, biases), state = self._old, self._start, self._state
-        width = weight.shape[1]
-        weight = moved(weight, weights[:, :width], state.weights[:, :width])
-        return Head(weight, None if bias is None else moved(bias, biases, state.biases))
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """Of the rows, with the constant for the bias."""
+        parts = [_lengths(tile) for _, tile in tiles(self.values, self.places, 0)]
+        return np.hypot(np.concatenate(parts), self.old.bias is not None)
 
-    def _pulls(self) -> np.ndarray:
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The greatest magnitude of each feature, and then of the constant for the bias."""
+        parts = [np.abs(tile).max(axis=0) for _, tile in tiles(self.values, self.places, 0)]
+        sizes = np.max(parts, axis=0).astype(np.float64)
+        return sizes if self.old.bias is None else np.append(sizes, 1)
+
+    def contests(self, head: Head) -> Contests:
+        return head.contests(self.values, self.places, self.labels)
+
+    def lacks(self, head: Head) -> np.ndarray:
+        """How much more lead each row must have, if any."""
+        ups, downs, leads = self.contests(head)
+        last_bits = np.minimum(1e-6 * self.errors[0], self.needs / 2)  # Of a float64 product.
+        lacks = self.aims - last_bits * ~self.is_given - leads
+        # A tie must stay one that the same class wins, or else become a clear lead.
+        ties = np.flatnonzero((self.needs == 0) & ~((leads == 0) & (ups < downs)))
+        lacks[ties] += 1e-9 * self.margin
+        return np.maximum(lacks, 0)
+
+
+class _Momentum:
+    """Nesterov's, from sweep to sweep. It saves most of them where rows press on each other."""
+
+    def __init__(self, state: State, rows: np.ndarray) -> None:
+        self._state, self._streak = state, 0
+        owners = state.lists.owners
+        self._entries = np.flatnonzero(np.isin(owners, rows, kind="table"))
+        self._owners, self._ids = owners[self._entries], state.lists.ids[self._entries]
+        self._last_duals = self._pushed_duals = state.lists.duals[self._entries]
+        self._last_weights, self._last_biases = state.weights.copy(), state.biases.copy()
+
+    def push(self) -> np.ndarray:
+        """Carries the last move on. Returns the rows that it pushed, which must be swept next."""
+        state, duals = self._state, self._state.lists.duals[self._entries]
+        move = duals - self._last_duals
+        has_overshot = (duals - self._pushed_duals) @ move < 0
+        self._streak = 0 if has_overshot else self._streak + 1
+        share = self._streak / (self._streak + 3)
+        self._last_duals, self._pushed_duals = duals, duals + share * move
+        state.lists.duals[self._entries] = self._pushed_duals
+
+        moving = np.flatnonzero(move)
+        classes = np.flatnonzero(np.bincount(self._ids[moving]))
+        for now, last in (state.weights, self._last_weights), (state.biases, self._last_biases):
+            reached = now[classes]
+            now[classes] = reached + share * (reached - last[classes])
+            last[classes] = reached
+        return self._owners[moving]
+
+
+class _Passes:
+    """Work is in rough nanoseconds. It is counted, not timed, so that results can be repeated."""
+
+    def __init__(self, problem: _Problem, tools: Tools) -> None:
+        (weight, bias), rows = problem.old, len(problem.places)
+        classes, width = weight.shape
+        self._problem, (noise, rounding) = problem, problem.errors
+        self._state = State(
+            embeddings=Embeddings(
+                problem.values, np.zeros(width, np.float32), scale=1, constant=bias is not None
+            ),
+            weights=padded(weight),
+            biases=np.zeros(classes, np.float32) if bias is None else bias.astype(np.float32),
+            # Any gives the same head. This one keeps the duals' squares within float32's range.
+            penalty=float(np.clip(problem.lengths.max() ** 2, 1e-30, 1e30)),
+            places=problem.places,
+            softness=np.zeros(rows, np.float32),
+            margins=np.maximum(problem.aims - noise, 0).astype(np.float32),
+            positives=problem.labels.sizes.astype(np.int32),
+            lists=problem.labels.take(np.arange(rows)),
+        )
+        self._ascent = Ascent(self._state, tools, seed=0)
+        self._cushions = _CUSHION * problem.margin + 2 * noise + rounding
+        # Kept rows get a cushion only once they are in the way, so that the rest move nothing.
+        self._is_pressed = problem.is_given.copy()
+        self._has_settled = True
+        self.lack_digits = False  # Whether float32 keeps them from settling within the cushions.
+        self._strains = [np.inf]  # For each slow round: how much of the pulls cancels.
+        self._step_work = 100 + width if tools.is_native else 40_000
+        self._review_work = rows * (self._step_work + classes * width / 25)
+        self.work = 0.0  # It is infinite once float32 has overflowed.
+
+    @property
+    def are_slow(self) -> bool:
+        return not self._has_settled or self._ascent.reviews > _USUAL_REVIEWS
+
+    @property
+    def are_strained(self) -> bool:
+        """Rows that pull ever harder, and move nothing, hint at a contradiction."""
+        return self._strains[-1] > 3 * min(self._strains[-4:])
+
+    @property
+    def have_overshot(self) -> bool:
+        """Whether the kept rows' cushions add over 0.2% to the distance, as the duals tell."""
+        lists, problem = self._state.lists, self._problem
+        duals = lists.duals[~problem.is_given[lists.owners]]
+        pull = float(np.maximum(duals, 0).sum()) / self._state.penalty
+        return _CUSHION * problem.margin * pull > 0.002 * (self._changes()[1] ** 2).sum()
+
+    def pulls(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each class that is pushed down in a row: that row's first label, it, and how hard."""
         lists = self._state.lists
-        return np.add.reduceat(np.abs(lists.duals), lists.starts[:-1])
+        entries = np.flatnonzero(lists.duals < 0)
+        ups = lists.ids[lists.starts[lists.owners[entries]]]
+        return ups, lists.ids[entries], -lists.duals[entries]
 
-    def _sweep(self) -> None:
-        """Until no row is short by more than a quarter of its cushion."""
-        ascent, limits = self._ascent, (self._cushions / 4) ** 2
-        rows = contested = ascent.contested()
-        total, total_before, pulls = 0.0, np.inf, self._pulls()
+    def round(self) -> Head | None:
+        """A review, which may find that the head is done, and else some sweeps."""
+        problem, state, is_pressed = self._problem, self._state, self._is_pressed
+        state.margins[is_pressed] = (problem.aims + self._cushions)[is_pressed]
+        name = f"round {self._ascent.reviews + 1}"
+        leads = self._ascent.review(_ROOM, problem.margin, name).leads
+        self.work += self._review_work
+        is_short = ~(leads >= state.margins - self._cushions / 2)
+        if self._has_settled and not is_short.any():
+            head = problem.old.moved(*self._changes())
+            if not (is_short := problem.lacks(head) != 0).any():
+                return head
+            self._cushions[is_short & is_pressed] *= 2
+        if self.lack_digits:
+            self._cushions *= 2
+        is_pressed |= is_short
+        is_pressed[state.lists.owners[state.lists.duals != 0]] = True
+        state.margins[is_pressed] = (problem.aims + self._cushions)[is_pressed]
+
+        # The lists go stale, so it does not pay to sweep them to the end at once.
+        self._has_settled, error = self._sweep(until=1.3 * self.work + 3 * self._review_work + 5e6)
+        self.lack_digits = not self._has_settled and error < self._grain() < problem.margin / 50
+        if self.are_slow:
+            self._strains.append(np.abs(state.lists.duals).sum() / (self._changes()[1] ** 2).sum())
+        return None
+
+    def _sweep(self, until: float) -> tuple[bool, float]:
+        """Whether every row came within a quarter of its cushion, and the last greatest error."""
+        rows = contested = self._ascent.contested()
+        momentum, limits = None, (self._cushions / 4) ** 2
         for turn in count(1):
-            order, residuals = ascent.sweep(rows, _RELAXATION)
+            if momentum is None and (self.are_slow or turn > _PLAIN_SWEEPS):
+                momentum = _Momentum(self._state, contested)
+            order, residuals = self._ascent.sweep(rows, 1 if momentum else _RELAXATION)
             worst = (residuals / limits[order]).max(initial=0)
-            total += residuals.sum(dtype=float)
-            if worst <= 1 and rows is contested:
-                return
-            rows = contested if worst <= 1 or turn % 10 == 0 else order[residuals > 0]
-            if turn % _PATIENCE == 0:
-                ascent.tools.progress(ascent.sweeps, None, "sweeps")
-                if not total < 0.9 * total_before:
-                    # The dual values of rows that pull against each other grow without end.
-                    growth = self._pulls() - pulls
-                    raise Contradiction(self._state.places[~(growth < growth.max() / 20)])
-                total, total_before, pulls = 0.0, total, self._pulls()
+            self.work += _SWEEP_WORK + len(rows) * self._step_work if worst < np.inf else np.inf
+            if (has_settled := worst <= 1 and rows is contested) or not self.work < until:
+                break
+            moving = order[residuals > 0]
+            if momentum and worst > 1:
+                moving = np.flatnonzero(np.bincount(np.append(moving, momentum.push())))
+            rows = contested if worst <= 1 or turn % 10 == 0 else moving
+        return has_settled, residuals.max(initial=0) ** 0.5
 
-    def solve(self, needs: np.ndarray) -> Head:
-        """Kept rows get a cushion only once they are in the way, so that the rest move nothing."""
-        state, noise, cushions = self._state, self._noise, self._cushions
-        # Any float32 product is to find the margin. A kept lead may differ in float64's last bits.
-        needs = needs + noise * np.where(self._is_mended, 1, -1e-6)
-        state.margins[:] = np.maximum(needs - noise, 0)
-        pressed = np.flatnonzero(self._is_mended)
-        for round_ in range(1, _MOST_REVIEWS):
-            state.margins[pressed] = (needs + cushions)[pressed]
-            leads = self._ascent.review(_ROOM, self._margin, f"round {round_}").leads
-            if not len(short := np.flatnonzero(~(leads >= state.margins - cushions / 2))):
-                head = self._stored()
-                leads = head.leads(state.embeddings.values, state.places, self._labels)
-                if not len(short := np.flatnonzero(~(leads >= needs))):
-                    return head
-                cushions[np.intersect1d(short, pressed)] *= 2
-            pressed = np.union1d(pressed, np.append(short, np.flatnonzero(self._pulls())))
-            state.margins[pressed] = (needs + cushions)[pressed]
-            self._sweep()
-        raise Contradiction(state.places[short])
+    def _grain(self) -> float:
+        """The error below which float32 cannot take the row that pulls hardest."""
+        lists = self._state.lists
+        effects = np.abs(lists.duals) * self._problem.lengths[lists.owners] ** 2
+        return 2 * float(finfo(FLOAT32).eps) * effects.max() / self._state.penalty
+
+    def _changes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The classes that have moved, and by what."""
+        state, (weight, bias) = self._state, self._problem.old
+        classes = np.unique(state.lists.ids[state.lists.duals != 0])
+        end = Head(state.weights[classes, : weight.shape[1]], state.biases[classes])
+        start = Head(
+            cast(weight[classes], FLOAT32),
+            np.zeros(len(classes)) if bias is None else cast(bias[classes], FLOAT32),
+        )
+        return classes, end.joined() - start.joined()
 
 
-def _start(old: Head, values: np.ndarray, places: np.ndarray, labels: Lists) -> State:
-    (classes, width), has_bias = old.weight.shape, old.bias is not None
-    return State(
-        embeddings=Embeddings(values, np.zeros(width, np.float32), scale=1, constant=has_bias),
-        weights=padded(old.weight),
-        biases=np.zeros(classes, np.float32) if old.bias is None else old.bias.astype(np.float32),
-        penalty=1,
-        places=places,
-        softness=np.zeros(len(places), np.float32),
-        margins=np.zeros(len(places), np.float32),
-        positives=labels.sizes[places].astype(np.int32),
-        lists=labels.take(places),
+class _Exact:
+    """Feeds the active set with the demands that the rows miss by most.
+
+    It multiplies the features with `units`. Any but 1 make it easier, and change what is nearest.
+    """
+
+    def __init__(self, problem: _Problem, units: np.ndarray, tools: Tools) -> None:
+        self._problem, self._units, self._tools = problem, units, tools
+        self._old, self._active = problem.old.joined(), ActiveSet(len(units))
+        self._classes, self._changes = np.empty(0, int), np.empty((0, len(units)))
+        self._cushions = _CUSHION * problem.margin * problem.is_given
+
+    def _demands(self, aims: np.ndarray) -> tuple[Demands, np.ndarray]:
+        """The active ones and some more, with their floors."""
+        problem, active, head = self._problem, self._active.demands, self._old.copy()
+        head[self._classes] += self._changes
+        ups, downs, leads = problem.contests(problem.old.split(head))
+        short = np.flatnonzero(leads < aims)
+        lacks = (aims - leads)[short] / problem.lengths[short]
+        worst = short[np.argsort(-lacks)[:_NEW_DEMANDS]]
+        rows = np.append(active.rows, worst)
+        ups, downs = np.append(active.ups, ups[worst]), np.append(active.downs, downs[worst])
+        vectors = np.ones((len(rows), len(self._units)))
+        vectors[:, : problem.values.shape[1]] = problem.values[problem.places[rows]]
+        floors = aims[rows] - np.einsum("ij,ij->i", vectors, self._old[ups] - self._old[downs])
+        # A kept row's need is its old lead summed in another order, and that is no reason to move.
+        floors[np.abs(floors) < 1e-7 * problem.errors[0][rows]] = 0
+        return Demands(rows, ups, downs, vectors * self._units), floors
+
+    def solve(self) -> bool:
+        """Whether it found a head of real numbers."""
+        problem = self._problem
+        aims, farthest, stalls = problem.aims + self._cushions, 0.0, 0
+        while stalls < _MOST_STALLS:
+            demands, floors = self._demands(aims)
+            if not len(floors):
+                return True
+            try:
+                self._classes, changes, was_unmet = self._active.meet(demands, floors)
+            except Undecided:
+                return False
+            except Proof as proof:
+                if problem.needs[proof.rows].any():
+                    raise Contradiction(problem.places[proof.rows]) from None
+                return False  # These are kept ties, which only their cushions ask to gain.
+            self._changes = changes * self._units
+            if not was_unmet:
+                return True
+            self._tools.progress(len(self._active.demands.rows), None, "rows at their limit")
+            # Each demand that joins takes the head farther, unless rounding has taken over.
+            stalls += not (distance := float(np.linalg.norm(changes))) > farthest
+            farthest = max(farthest, distance)
+        return False
+
+    def stored(self) -> Head | None:
+        """A cushion grows only once rounding has made its row short, since some have no room."""
+        problem, growing = self._problem, np.zeros(len(self._cushions))
+        last_bits = float(finfo(problem.old.dtype).eps) * np.linalg.norm(self._old[self._classes])
+        farthest = _MOST_DETOUR * (np.linalg.norm(self._changes) + last_bits)
+        for _ in range(_MOST_ROUNDINGS):
+            # Where a change should be 0, its last error could round a weight the wrong way.
+            counts = np.abs(self._changes) * problem.sizes > 1e-9 * problem.margin
+            head = problem.old.moved(self._classes, self._changes * counts)
+            lacks = problem.lacks(head)
+            if not len(short := np.flatnonzero(lacks)):
+                return head
+            # The worst error tells what the next rounding may do to any of them.
+            errors = (lacks[short] / problem.lengths[short]).max() * problem.lengths[short]
+            growing[short] = np.maximum(1.5 * growing[short], errors)
+            self._cushions[short] += growing[short]
+            has_overflowed = not np.isfinite(lacks).all()
+            if has_overflowed or not self.solve() or np.linalg.norm(self._changes) > farthest:
+                break
+        return None
+
+
+def _solutions(problem: _Problem, tools: Tools) -> Iterator[_Exact]:
+    """In real numbers, the nearest first.
+
+    Features may be too far apart in size for float64. So each further try enlarges the smallest.
+    """
+    shares = problem.sizes / problem.sizes.max()
+    shares[shares == 0] = 1
+    for least in (0, 1e-6, 1e-3, 1):
+        if least == 0 or least > shares.min():
+            exact = _Exact(problem, np.maximum(least / shares, 1), tools)
+            if exact.solve():
+                yield exact
+
+
+def _exactly(problem: _Problem, tools: Tools) -> Head:
+    dtype, exact = problem.old.dtype, None
+    for exact in _solutions(problem, tools):
+        if (head := exact.stored()) is not None:
+            return head
+    fix = "leave out rows that nearly coincide but have different answers"
+    if exact is None or dtype == FLOAT64:
+        raise MepError(
+            "float64 is too coarse to find a head for these rows, or to prove that there is none. "
+            f"So {fix}; --give-way 0.99 does that for kept rows."
+        )
+    raise MepError(
+        f"a head that serves these rows exists, but rounding it to {dtype.name} loses their "
+        f"margins. Convert the head to {'float64' if dtype == FLOAT32 else 'float32'}, or {fix}; "
+        "--give-way 0.99 does that for kept rows."
     )
+
+
+def _hardest_classes(
+    ups: np.ndarray, downs: np.ndarray, pulls: np.ndarray, most: int
+) -> np.ndarray:
+    """Those that pull hardest against each other. In a contradiction, that grows without end."""
+    ones, others, pulls = np.append(ups, downs), np.append(downs, ups), np.tile(pulls, 2)
+    chosen = np.array([np.bincount(ones, pulls).argmax()])
+    while len(chosen) < most:
+        links = np.bincount(ones, pulls * np.isin(others, chosen))
+        links[chosen] = -1
+        chosen = np.append(chosen, links.argmax())
+    return np.sort(chosen)
+
+
+def _exact_work(demands: int, classes: int, width: int) -> float:
+    """As `_Passes` counts it."""
+    active = min(demands, (classes - 1) * (width + 1))
+    return 2e7 + active * (2e5 + 2 * active * width + 2 * active**2)
+
+
+def _nearest(problem: _Problem, tools: Tools) -> Head:
+    """The exact solver gets a turn whenever its share of the passes' work will pay for one.
+
+    A contradiction among a few classes is quicker to prove, and has fewer rows. So the turns are
+    on 2 classes, then 3, 4, 6, 9 and so on, and only the last is on all of them.
+    """
+    passes, (classes, width) = _Passes(problem, tools), problem.old.weight.shape
+    few, spent = 2, 0.0
+    while (head := passes.round()) is None:
+        if passes.work == np.inf:
+            return _exactly(problem, tools)
+        if not passes.are_slow:
+            continue
+        ups, downs, pulls = passes.pulls()
+        usual, ample = _USUAL_SHARE * passes.work, _AMPLE_SHARE * passes.work
+        budget = ample if passes.are_strained else usual
+        while few < len(np.union1d(ups, downs)):
+            hardest = _hardest_classes(ups, downs, pulls, few)
+            demands = int((np.isin(ups, hardest) & np.isin(downs, hardest)).sum())
+            if spent + (work := _exact_work(demands, few, width)) > budget:
+                break
+            if len((part := problem.among(hardest)).places):
+                next(_solutions(part, tools), None)  # It raises if they contradict each other.
+            few, spent = few + few // 2, spent + work
+        if _exact_work(len(pulls), classes, width) < (ample if passes.lack_digits else budget):
+            return _exactly(problem, tools)
+
+    budget = max(_AMPLE_SHARE * passes.work, 1e9)  # A nearer head is worth a second.
+    if passes.have_overshot and _exact_work(len(passes.pulls()[0]), classes, width) < budget:
+        with suppress(MepError):  # The nearer head may not survive rounding.
+            return _exactly(problem, tools)
+    return head
+
+
+def _overruled_copies(
+    values: np.ndarray, labels: Lists, given: np.ndarray, kept: np.ndarray
+) -> np.ndarray:
+    """The kept copies of given rows, whose answer is not among those rows' labels.
+
+    Given copies whose labels clash are the commonest contradiction, and the shortest to name.
+    """
+    # A few features tell most rows apart, so that only the rest need to be compared whole.
+    sample = values[:, :: 1 + values.shape[1] // 8] + np.float32(0)  # -0 + 0 is 0.
+    factors = np.arange(3, 3 + sample.shape[1], dtype=np.uint64) ** 15  # Any large ones will do.
+    keys = sample.view(np.uint32) @ factors
+    rows = np.append(given, kept)
+    _, groups, sizes = np.unique(keys[rows], return_inverse=True, return_counts=True)
+    rows = rows[(sizes[groups] > 1) & np.isin(keys[rows], keys[given])]
+
+    seen, overruled = defaultdict[bytes, dict[frozenset[int], int]](dict), []
+    for row, is_given in zip(rows.tolist(), np.isin(rows, given), strict=True):
+        copies = seen[(values[row] + np.float32(0)).tobytes()]
+        own = frozenset(labels.ids[labels.starts[row] : labels.starts[row + 1]].tolist())
+        clashes = [other for theirs, other in copies.items() if own - theirs and theirs - own]
+        if is_given and clashes:
+            raise Contradiction(np.array([clashes[0], row]))
+        if is_given:
+            copies.setdefault(own, row)
+        elif clashes:
+            overruled.append(row)
+    return np.array(overruled, int)
+
+
+def _overruled_neighbours(
+    values: np.ndarray, labels: Lists, mended: np.ndarray, kept: np.ndarray, cosine: float
+) -> np.ndarray:
+    """The kept rows that are so close to a mended one, whose labels lack their answer."""
+
+    def directions(rows: np.ndarray) -> np.ndarray:
+        return rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
+
+    theirs, own = directions(values[mended]), labels.take(mended)
+    has_label = np.zeros((labels.ids.max() + 1, len(mended)), bool)
+    has_label[own.ids, own.owners] = True
+    overruled = [kept[:0]]
+    for first, tile in tiles(values, kept, 2 * len(mended)):
+        rows, cosines = kept[first : first + len(tile)], directions(tile) @ theirs.T
+        is_near = cosines >= cosine - 1e-12  # Rounding must not hide a cosine of 1.
+        overruled.append(rows[(is_near & ~has_label[labels.ids[labels.starts[rows]]]).any(axis=1)])
+    return np.concatenate(overruled)
 
 
 def _distances(old: Head, new: Head) -> np.ndarray:
@@ -206,41 +572,50 @@ def _distances(old: Head, new: Head) -> np.ndarray:
     return squares**0.5
 
 
+@np.errstate(all="ignore")  # The passes may overflow float32, and a bias of -inf rules a class out.
 def repair(
-    old: Head, values: np.ndarray, labels: Lists, margin: float, tools: Tools, cosine: float | None
+    old: Head,
+    values: np.ndarray,
+    labels: Lists,
+    margin: float,
+    tools: Tools,
+    cosine: float | None = None,
 ) -> Repair:
     """The first `values` have the `labels`, where a row may have none. The others are kept."""
-    given = len(labels.sizes)
-    mended, kept = np.flatnonzero(labels.sizes), np.arange(given, len(values))
-    leads = old.leads(values, mended, labels.take(mended))
-    cannot_move = (old.bias is None) & ~values[mended].any(axis=1) & (leads < margin)
-    if len(hopeless := mended[cannot_move | (leads == -np.inf)]):
-        raise Contradiction(hopeless)
-    choices, gaps = _choices(old, values, kept)
+    first_kept = len(labels.sizes)
+    given, kept = np.flatnonzero(labels.sizes), np.arange(first_kept, len(values))
+    leads = old.contests(values, given, labels.take(given)).leads
+    cannot_move = (old.bias is None) & ~values[given].any(axis=1) & (leads < margin)
+    if len(hopeless := given[cannot_move | ~(leads > -np.inf)]):
+        raise Contradiction(hopeless[:1])
+    choices, _, gaps = old.contests(values, kept, None)
     labels = Lists.of(np.append(labels.sizes, np.ones_like(kept)), np.append(labels.ids, choices))
-    needs = np.append(np.full(given, margin), np.minimum(gaps, margin))
+    needs = np.append(np.full(first_kept, margin), np.minimum(gaps, margin))
 
-    rows_short, new = int((leads < margin).sum()), old
-    at_risk = kept if rows_short else kept[:0]
-    gave_way = at_risk[_near_copies(values, at_risk, mended, least=cosine or NEAR_COPY) > 0]
-    gave_way = gave_way[_near_copies(values, gave_way, mended, _centre(values)) > 0]
-    while rows_short and new is old:
-        places = np.append(mended, np.setdiff1d(kept, gave_way))
-        problem = _Problem(old, _start(old, values, places, labels), len(mended), margin, tools)
-        try:
-            new = problem.solve(needs[places])
-        except Contradiction as error:
-            # Near copies that block it give way too, such as two on either side of a boundary.
-            stuck = error.rows[error.rows >= given]
-            if not len(copies := stuck[_near_copies(values, stuck, error.rows) > 1]):
-                raise
-            gave_way = np.union1d(gave_way, copies)
-    changed = gave_way[_choices(new, values, gave_way)[0] != choices[gave_way - given]]
+    new, gave_way = old, kept[:0]
+    if len(short := given[leads < margin]):
+        gave_way = _overruled_copies(values, labels, given, kept)
+        if cosine is not None:
+            gave_way = np.union1d(
+                gave_way, _overruled_neighbours(values, labels, short, kept, cosine)
+            )
+        places = np.append(given, np.setdiff1d(kept, gave_way, assume_unique=True))
+        problem = _Problem(
+            old=old,
+            values=values,
+            margin=margin,
+            places=places,
+            labels=labels.take(places),
+            needs=needs[places],
+            is_given=places < first_kept,
+        )
+        new = _nearest(problem, tools)
+    changed = new.contests(values, gave_way, None).ups != choices[gave_way - first_kept]
     return Repair(
         head=new,
         distance=float(np.linalg.norm(distances := _distances(old, new))),
         classes_moved=int(np.count_nonzero(distances)),
-        rows_short=rows_short,
-        gave_way=gave_way - given,
-        changed=changed - given,
+        rows_short=len(short),
+        gave_way=gave_way - first_kept,
+        changed=gave_way[changed] - first_kept,
     )
