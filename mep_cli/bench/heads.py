@@ -158,7 +158,9 @@ def against_logistic(setup: Setup, data: Split) -> list[Result]:
         "logistic, one thread": Call(partial(_logistic, data, model.C, 1)),
     }
     for dtype in ("float32", "bfloat16") if len(model.coef_) > 1 else ():
-        with suppress(Contradiction):  # Few dimensions may leave no head that serves all rows.
+        with suppress(
+            Contradiction, MepError
+        ):  # Few dimensions may leave no head that serves all rows.
             calls[f"repair, {dtype}"] = _repair(data, model, dtype)
     results = race(setup, calls if is_slow else calls | rivals, turns=5, warms_up=False)
     results.setdefault("logistic", Result(name="logistic", seconds=seconds))

@@ -188,8 +188,8 @@ def repair(
             metavar="COSINE",
             min=0,
             max=1,
-            help="Let go of kept rows that are at least this close to a row that is mended. By "
-            "default only exact copies give way.",
+            help="Let go of kept rows with another answer that are at least this close to a row "
+            "that is mended. By default only exact copies give way.",
         ),
     ] = None,
     bias: o.Bias = None,
