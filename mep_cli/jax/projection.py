@@ -12,6 +12,7 @@ from mep_cli.jax import derivatives, limited_derivatives
 from mep_cli.jax.arguments import ArrayLike, as_array, as_ids, as_rows, labels_and_scores
 from mep_cli.jax.stored import stored, stored_rows
 from mep_cli.kernels import keys
+from mep_cli.kernels.bits import carry, fenced
 from mep_cli.kernels.choice import choose
 from mep_cli.kernels.ids import project_with_ids
 from mep_cli.kernels.masks import has_bad_label, masks_of
@@ -37,13 +38,14 @@ def _exact_ranks(scores: jax.Array) -> jax.Array:
 def _with_ids(
     rows: Rows, ids: jax.Array, labels: jax.Array, own: Any, request: Request, kernel: Kernel
 ) -> tuple[jax.Array, jax.Array]:
-    def targets(rows: Rows) -> jax.Array:
-        return solve(rows, request, kernel).targets
+    def solved(rows: Rows) -> jax.Array:
+        return fenced(solve(rows, request, kernel).targets)
 
     rows = stored_rows(rows._replace(marks=(rows.marks, ids, labels, own)))  # Sharded alike.
     has_id, ids, labels, own = rows.marks
-    rows, own = rows._replace(marks=has_id), jax.tree.map(stored, own)
-    return project_with_ids(targets, _exact_ranks, rows, ids, labels, own, request.movement.move)
+    scores, own = jax.tree.map(fenced, (rows.scores, jax.tree.map(stored, own)))
+    rows, move = rows._replace(scores=scores, marks=has_id), request.movement.move
+    return project_with_ids(solved, _exact_ranks, carry, rows, ids, labels, own, move)
 
 
 # fmt: off

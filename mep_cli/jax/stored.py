@@ -7,13 +7,9 @@ scores with the kernel's level, so one such rounding can change them wholly.
 
 import jax
 
+from mep_cli.kernels.bits import through_a_loop
 from mep_cli.kernels.sharding import by_rows
 from mep_cli.kernels.signature import Rows
-
-
-def _through_a_loop(array: jax.Array) -> jax.Array:
-    """On a CPU, jaxlib 0.10 drops a barrier before it fuses. A loop stays, if it has two turns."""
-    return jax.lax.fori_loop(0, 2, lambda _, same: jax.lax.optimization_barrier(same), array)
 
 
 @jax.custom_jvp
@@ -21,7 +17,7 @@ def _through_a_loop(array: jax.Array) -> jax.Array:
 def stored(array: jax.Array) -> jax.Array:
     """The same array, computed once and rounded to its dtype. It is not copied."""
     return jax.lax.platform_dependent(
-        array, cpu=_through_a_loop, default=jax.lax.optimization_barrier
+        array, cpu=through_a_loop, default=jax.lax.optimization_barrier
     )
 
 

@@ -6,6 +6,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 
+from mep_cli.kernels.bits import fenced
 from mep_cli.kernels.limits import solve_within_limits
 from mep_cli.kernels.masks import masks_of
 from mep_cli.kernels.native import loader, xla_call
@@ -30,13 +31,17 @@ class Choice:
     def _solve(self, rows: Rows, request: Request) -> Solution:
         if rows.scores.size == 0:
             return _without_entries(rows, request)
-        return solve_within_limits(self._solve_freely, masks_of, rows, request)
+        if request.movement.is_free:
+            return self._solve_freely(rows, request)
+        return _with_fence(solve_within_limits(self._solve_freely, masks_of, rows, request))
 
     def _on_each_device(self, solver: Solver[Solution], platform: str) -> Solver[Solution]:
         return solver if self.is_local else partial(over_auto_axes, solver, platform=platform)
 
     def _solve_freely(self, rows: Rows, request: Request) -> Solution:
-        anywhere = partial(solve_anywhere, request=request)
+        def anywhere(rows: Rows) -> Solution:
+            return _with_fence(solve_anywhere(rows, request))
+
         if self.name == "portable":
             return anywhere(rows)
         on_cpu = partial(xla_call.solve_on_cpu, request=request, vector_path=self.vector_path)
@@ -51,6 +56,11 @@ class Choice:
 
             branches["cuda"] = partial(unless_exported, branches["cuda"], anywhere)
         return jax.lax.platform_dependent(rows, **branches, default=anywhere)
+
+
+def _with_fence(solution: Solution) -> Solution:
+    """For targets that were put together as integers. Those of a native kernel need none."""
+    return solution._replace(targets=jax.tree.map(fenced, solution.targets))
 
 
 def _without_entries(rows: Rows, request: Request) -> Solution:

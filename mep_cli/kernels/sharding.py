@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
+from mep_cli.kernels.bits import carry
 from mep_cli.kernels.signature import Rows
 
 # A `Solution`, or any arrays whose leading axes are those of the scores.
@@ -31,6 +32,14 @@ def _explicit_sharding(rows: Rows) -> Any:
     return next((sharding for sharding in shardings if any(sharding.spec)), shardings[0])
 
 
+def _resharded(array: jax.Array, sharding: NamedSharding) -> jax.Array:
+    def move(array: jax.Array) -> jax.Array:
+        return jax.reshard(array, sharding)
+
+    is_gathered = any(jax.typeof(array).sharding.spec[array.ndim - 1 :])
+    return carry(move, array) if is_gathered else move(array)
+
+
 def by_rows(rows: Rows) -> Rows:
     """If an input's type says how it is sharded, shard the rest alike, and split no row."""
     sharding = _explicit_sharding(rows)
@@ -38,7 +47,7 @@ def by_rows(rows: Rows) -> Rows:
         return rows
     specs, _ = _row_specs(sharding.spec, rows)
     return jax.tree.map(
-        lambda a, spec: jax.reshard(a, NamedSharding(sharding.mesh, spec)), rows, specs
+        lambda a, spec: _resharded(a, NamedSharding(sharding.mesh, spec)), rows, specs
     )
 
 

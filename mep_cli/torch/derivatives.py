@@ -77,9 +77,8 @@ def targets(rows: Rows, options: Options) -> Tensor:
     # An entry that stays is the score itself, and so keeps its bits.
     may_move = changes.have(moves.LIFTED | moves.DROPPED | moves.AT_A_BOUND | moves.SPOILED)
     stays = ~may_move & ((fixed == x) | x.isnan())
-    return torch.where(
-        stays, x, fixed - (0 - change).to(x.dtype)
-    )  # A sum would lose the sign of -0.
+    moved = fixed - (0 - change).to(x.dtype)  # A sum would lose the sign of -0.
+    return operators.with_bits_of(fixed, torch.where(stays, x, moved))
 
 
 def floor_and_ceiling(rows: Rows, options: Options) -> tuple[Tensor, Tensor]:

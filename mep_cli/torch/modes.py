@@ -17,6 +17,13 @@ def is_kept_for_later() -> bool:
     return torch.jit.is_tracing() or (is_exporting is not None and is_exporting())
 
 
+def is_compiled_plainly() -> bool:
+    """Whether torch.compile is at work, and only backward passes will differentiate its graph."""
+    return torch.compiler.is_compiling() and not (
+        is_kept_for_later() or is_transformed() or forward_ad._current_level >= 0
+    )
+
+
 def _is_rewritten() -> bool:
     return torch.compiler.is_compiling() or torch.jit.is_tracing() or is_transformed()
 

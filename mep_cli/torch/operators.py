@@ -1,7 +1,7 @@
 """The kernels as custom operators, so that torch.compile, vmap and tracing can pass them.
 
 They take the four tensors of `Rows`, and then options. Each has a rule for its shapes and one for
-vmap. Only `loss` has a derivative; see derivatives.py for the others.
+vmap. Of the kernels, only `loss` has a derivative; see derivatives.py for the others.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from mep_cli.kernels.signature import LEVELS, LOSSES, Request, Rows
 from mep_cli.rules.movement import Move, Movement
 from mep_cli.rules.rows import Norm
 from mep_cli.torch import kernels
+from mep_cli.torch.modes import is_compiled_plainly
 from mep_cli.torch.moves import SLOPES, find_moves
 from mep_cli.torch.rows import new_for_rows
 
@@ -123,6 +124,44 @@ def stored(values: Tensor) -> Tensor:
     return _copy(values.detach()) if is_at_risk else values.detach()
 
 
+@torch.library.custom_op("mep::with_bits", mutates_args=())
+def _with_bits(values: Tensor, bits: Tensor) -> Tensor:
+    return bits.view(values.dtype).clone(memory_format=torch.contiguous_format)
+
+
+_with_bits.register_autograd(lambda _, gradient: (gradient, None))
+
+
+@torch.library.custom_op("mep::bits", mutates_args=())
+def _bits(values: Tensor) -> Tensor:
+    return values.view(torch.int16).clone(memory_format=torch.contiguous_format)
+
+
+@_bits.register_fake
+def _(values: Tensor) -> Tensor:
+    return values.new_empty(values.shape, dtype=torch.int16)
+
+
+def _may_lose_bits(values: Tensor) -> bool:
+    """torch.compile moves floats of half precision through float32, which alters a NaN."""
+    return values.dtype in (torch.float16, torch.bfloat16) and is_compiled_plainly()
+
+
+def with_bits_of(exact: Tensor, values: Tensor) -> Tensor:
+    """`values` with their derivative. `exact` has the same numbers, as an operator gave them."""
+    return _with_bits(values, exact) if _may_lose_bits(values) else values
+
+
+def carry(move: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+    """The `Carry` of kernels/ids.py."""
+    moved = move(*tensors)
+    if not _may_lose_bits(moved):
+        return moved
+    bits = [_bits(each.detach()) if each.is_floating_point() else each for each in tensors]
+    return _with_bits(moved, move(*bits))
+
+
+@_with_bits.register_fake
 @_copy.register_fake
 @targets.register_fake
 def _(scores: Tensor, *_: Any) -> Tensor:
@@ -169,5 +208,5 @@ def _over_mapped_axis(operator: Callable[..., Any]) -> Callable[..., tuple[Any, 
     return rule
 
 
-for _operator in (targets, levels, moves, loss, loss_gradient, _copy):
+for _operator in (targets, levels, moves, loss, loss_gradient, _copy, _bits, _with_bits):
     _operator.register_vmap(_over_mapped_axis(_operator))

@@ -15,7 +15,7 @@ from mep_cli.rules.rows import Norm, check_norm
 from mep_cli.torch import derivatives
 from mep_cli.torch.arguments import as_ids, as_rows, class_dim, labels_and_scores
 from mep_cli.torch.derivatives import Options
-from mep_cli.torch.operators import stored
+from mep_cli.torch.operators import carry, stored
 
 
 def _options(norm: Norm, movement: Movement, kernel: KernelName) -> Options:
@@ -83,7 +83,8 @@ def project(
     )
     labels, own = labels_and_scores(labels, label_scores, rows.scores, dim)
     solve = partial(derivatives.targets, options=options)
-    targets, ids = project_with_ids(solve, stored, rows, ids.movedim(dim, -1), labels, own, move)
+    ids = ids.movedim(dim, -1)
+    targets, ids = project_with_ids(solve, stored, carry, rows, ids, labels, own, move)
     return targets.movedim(-1, dim), ids.movedim(-1, dim)
 
 

@@ -65,6 +65,12 @@ for mesh in (auto, explicit):
     np.testing.assert_array_equal(gap(split, labels=LABELS), WANTED[2])
     project(split, ids=split.astype(int), labels=LABELS, margin=1, move="positives")
 
+# Gathered bfloat16 keeps its bits: these are subnormals, and NaNs with payloads.
+bits = np.tile(np.uint16([0x8003, 0x0033, 0x7FA1, 0xFFC5]), (4, 1))
+split = jax.device_put(bits.view(jax.numpy.bfloat16), NamedSharding(explicit, P("a", "b")))
+result = project(split, labels=np.full(4, -1), margin=1, kernel=sys.argv[1])
+np.testing.assert_array_equal(np.asarray(result).view(np.uint16), bits)
+
 # The labels alone may be sharded.
 with jax.set_mesh(explicit):
     labels = jax.device_put(LABELS, NamedSharding(explicit, P("a", "b")))
