@@ -6,6 +6,8 @@ from contextlib import suppress
 
 _USUAL_THRESHOLDS = gc.get_threshold()
 _WHILE_STARTING = 1_000_000  # New objects between two collections of garbage.
+# A container's limit, in the two versions of Linux's control groups.
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def share_the_gpu() -> None:
@@ -43,3 +45,12 @@ def keep_freed_memory() -> None:
             mallopt(option, megabytes * 2**20)
         arenas = -8  # Each thread would otherwise keep freed memory of its own.
         mallopt(arenas, 1)
+
+
+def total_memory() -> int:
+    """The bytes that this process could have."""
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for path in _MEMORY_LIMITS:
+        with suppress(OSError, ValueError), open(path) as file:
+            total = min(total, int(file.read()))
+    return total

@@ -1,7 +1,8 @@
 """Races of whole commands, on files that each makes in the current folder."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import fields
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,10 +14,19 @@ import pyarrow.parquet as pq
 
 from mep_cli.bench import timing
 from mep_cli.bench.data import MARGIN, Shape, unit_vectors
-from mep_cli.bench.timing import Call, Command, Result, Setup, compare, race
+from mep_cli.bench.timing import Call, Command, Setup, Timed, compare, race
 from mep_cli.commands.project import project
+from mep_cli.job.options import (
+    NamingOptions,
+    OutputOptions,
+    ProjectionOptions,
+    RowOptions,
+    RunOptions,
+)
+from mep_cli.job.parse import job_of
 from mep_cli.kernels.native import loader
-from mep_cli.rules.spelling import Spelling
+from mep_cli.rules.hints import Hints
+from mep_cli.rules.spelling import FLAGS
 
 _TURNS = 5
 
@@ -72,12 +82,12 @@ def _mep(setup: Setup, line: str) -> Command:
     return [sys.executable, "-m", "mep_cli", *line.split()]
 
 
-def _once(setup: Setup, name: str, line: str) -> Result:
+def _once(setup: Setup, name: str, line: str) -> Timed:
     seconds, megabytes = timing.run(_mep(setup, line))
-    return Result(name=name, seconds=seconds, peak_megabytes=megabytes)
+    return Timed(name=name, seconds=seconds, peak_megabytes=megabytes)
 
 
-def _note(result: Result, ratio: float, note: str) -> None:
+def _note(result: Timed, ratio: float, note: str) -> None:
     result.ratios, result.note = {"rival": ratio}, note
 
 
@@ -93,7 +103,7 @@ def _project_and_verify(setup: Setup, shape: Shape) -> dict[str, Command]:
     } | ({} if loader.why_missing() else {"project --kernel direct": direct})
 
 
-def large(setup: Setup, shape: Shape) -> Iterable[Result]:
+def large(setup: Setup, shape: Shape) -> Iterable[Timed]:
     """A virtual machine may be slow to get new pages, so `cp` is quickest straight after itself."""
     cp = ["sh", "-c", "cp x.npy out && sync out"]
     commands = {"cp and sync": cp, "cp and sync, again": cp} | _project_and_verify(setup, shape)
@@ -105,7 +115,7 @@ def large(setup: Setup, shape: Shape) -> Iterable[Result]:
     return results
 
 
-def start_up(setup: Setup, shape: Shape) -> Iterable[Result]:
+def start_up(setup: Setup, shape: Shape) -> Iterable[Timed]:
     commands = {"import numpy": _python("import numpy")} | _project_and_verify(setup, shape)
     commands["stats"] = _mep(setup, "stats x.npy --mask mask.npy")
     numpy, *ours = results = race(setup, commands, turns=21).values()
@@ -114,7 +124,7 @@ def start_up(setup: Setup, shape: Shape) -> Iterable[Result]:
     return results
 
 
-def shards(setup: Setup, shape: Shape, count: int) -> Iterable[Result]:
+def shards(setup: Setup, shape: Shape, count: int) -> Iterable[Timed]:
     for name, array in (("x", shape.scores()), ("mask", shape.mask())):
         np.save(name, array)
         Path(name).mkdir()
@@ -156,10 +166,10 @@ def _save_table(path: str, kind: str, layout: str, shape: Shape) -> None:
         getattr(polars.from_arrow(table), f"write_{kind}")(path)
 
 
-def table(setup: Setup, kind: str, layout: str, shape: Shape) -> Iterable[Result]:
+def table(setup: Setup, kind: str, layout: str, shape: Shape) -> Iterable[Timed]:
     rival = "polars" if "polars" in _REWRITE[kind] else "pyarrow"
     if not find_spec(rival):
-        return [Result(name="project", note=f"install {rival} to time it")]
+        return [Timed(name="project", note=f"install {rival} to time it")]
     _save_table("big", kind, layout, shape)
     _save_table("tiny", kind, layout, Shape(8, 10))
     timing.run(_mep(setup, "project big --labels :label -o out"))
@@ -177,7 +187,7 @@ def table(setup: Setup, kind: str, layout: str, shape: Shape) -> Iterable[Result
     return results
 
 
-def peaks(setup: Setup, suffix: str, shape: Shape) -> list[Result]:
+def peaks(setup: Setup, suffix: str, shape: Shape) -> list[Timed]:
     """The smaller file has a quarter of the rows, which is still enough to fill every buffer."""
     results = []
     for rows in (max(1, shape.rows // 4), shape.rows):
@@ -192,7 +202,7 @@ def peaks(setup: Setup, suffix: str, shape: Shape) -> list[Result]:
     return results
 
 
-def mining(setup: Setup, rows: int, classes: int, width: int) -> list[Result]:
+def mining(setup: Setup, rows: int, classes: int, width: int) -> list[Timed]:
     np.save("classes", unit_vectors(classes, width, 1))
     jobs = {}
     for name, count in (("tiny", 8), ("rows", rows), ("tenfold", 10 * rows)):
@@ -211,7 +221,7 @@ def mining(setup: Setup, rows: int, classes: int, width: int) -> list[Result]:
     return [*results, tenfold, verify]
 
 
-def corpus(setup: Setup, rows: int, classes: int, width: int) -> list[Result]:
+def corpus(setup: Setup, rows: int, classes: int, width: int) -> list[Timed]:
     """Start-up counts, since it includes a first pass over the corpus."""
     np.save("classes", unit_vectors(classes, width, 1))
     np.save("rows", unit_vectors(rows, width, 0))
@@ -228,10 +238,10 @@ def corpus(setup: Setup, rows: int, classes: int, width: int) -> list[Result]:
 
 # The scores and the options of a command. Each of the next four functions saves files of so many
 # entries, and returns the plain job and the one with the option.
-Job = tuple[str, dict[str, Any]]
+Case = tuple[str, dict[str, Any]]
 
 
-def with_ids(entries: int) -> tuple[Job, Job]:
+def with_ids(entries: int) -> tuple[Case, Case]:
     """Top-k logits. A quarter of the labels are absent, as with a small language model."""
     shape, rng, vocabulary = Shape(entries // 32, 32), np.random.default_rng(2), 50_257
     scores, places = -np.sort(shape.scores()), shape.labels()
@@ -243,21 +253,21 @@ def with_ids(entries: int) -> tuple[Job, Job]:
     return ("in.npz:x", {"labels": ":place"}), ("in.npz:x", options)
 
 
-def with_top(entries: int) -> tuple[Job, Job]:
+def with_top(entries: int) -> tuple[Case, Case]:
     scores = Shape(entries // 64, 64).scores()
     np.save("x", scores)
     np.save("mask", scores >= np.sort(scores)[:, -8, None])
     return ("x.npy", {"mask": "mask.npy"}), ("x.npy", {"top": 8})
 
 
-def with_bounds(entries: int) -> tuple[Job, Job]:
+def with_bounds(entries: int) -> tuple[Case, Case]:
     shape = Shape(entries // 100, 100)
     np.save("x", 1 / (1 + np.exp(-shape.scores())))
     np.save("y", shape.labels())
     return ("x.npy", {"labels": "y.npy"}), ("x.npy", {"labels": "y.npy", "bounds": (0, 1)})
 
 
-def with_by(key_type: str, entries: int) -> tuple[Job, Job]:
+def with_by(key_type: str, entries: int) -> tuple[Case, Case]:
     """The same table, with a list on each line or with one candidate on each."""
     shape = Shape(entries // 100, 100)
     scores, mask, rows = shape.scores(), shape.mask(), np.arange(shape.rows)
@@ -270,24 +280,35 @@ def with_by(key_type: str, entries: int) -> tuple[Job, Job]:
     return ("lists.parquet:x", options), ("lines.parquet:x", options | {"by": ":query"})
 
 
-def _proved_peaks(setup: Setup, jobs: Iterable[Job]) -> Iterator[float]:
+def _proved_peaks(setup: Setup, jobs: Iterable[Case]) -> Iterator[float]:
     for scores, options in jobs:
-        typed = " ".join(Spelling("project").option(*pair) for pair in options.items())
+        typed = " ".join(FLAGS.option(*pair) for pair in options.items())
         yield timing.run(_mep(setup, f"project {scores} {typed} -o out")).megabytes
         targets = "out:x" if scores.endswith(":x") else "out"
         timing.run(_mep(setup, f"verify {targets} {typed} --scores {scores}"))
 
 
-def option(setup: Setup, save: Callable[[int], tuple[Job, Job]], entries: int) -> list[Result]:
+def _in_process(setup: Setup, scores: str, options: Mapping[str, Any]) -> Callable[[], object]:
+    def own(group: type) -> dict[str, Any]:
+        return {each.name: options[each.name] for each in fields(group) if each.name in options}
+
+    job = job_of(
+        "project",
+        scores,
+        Hints(),
+        NamingOptions(**own(NamingOptions)),
+        RowOptions(**own(RowOptions)),
+    )
+    projection = ProjectionOptions(margin=MARGIN, norm=setup.norms[0], **own(ProjectionOptions))
+    run = RunOptions(device=setup.device, kernel=setup.kernel)
+    return partial(project, job, projection, OutputOptions(output="out"), run)
+
+
+def option(setup: Setup, save: Callable[[int], tuple[Case, Case]], entries: int) -> list[Timed]:
     """In this process: start-up takes many times as long, so subtracting it would leave noise."""
     jobs = dict(zip(("plain", "with the option"), save(entries), strict=True))
     small = list(_proved_peaks(setup, jobs.values()))
-    solving = {"margin": MARGIN, "norm": setup.norms[0], "device": setup.device}
-    usual: dict[str, Any] = solving | {"kernel": setup.kernel, "output": "out"}
-    calls = {
-        name: Call(partial(project, scores, **usual, **options), entries)
-        for name, (scores, options) in jobs.items()
-    }
+    calls = {name: Call(_in_process(setup, *job), entries) for name, job in jobs.items()}
     results = list(race(setup, calls).values())
     compare(results, results[0])
     tenfold = _proved_peaks(setup, save(10 * entries))

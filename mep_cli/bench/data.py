@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mep_cli.files.lists import aligned_empty
-from mep_cli.rules.dtypes import FLOAT32, finfo
+from mep_cli.rules.dtypes import FLOAT32, aligned_empty, finfo
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.rows import Norm
 

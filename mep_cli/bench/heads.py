@@ -13,7 +13,7 @@ import numpy as np
 
 from mep_cli.bench.commands import PRODUCT
 from mep_cli.bench.data import unit_vectors, wrong
-from mep_cli.bench.timing import Call, Result, Setup, compare, race
+from mep_cli.bench.timing import Call, Setup, Timed, compare, race
 from mep_cli.files.errors import reading
 from mep_cli.heads.ascent import Tools
 from mep_cli.heads.repair import Contradiction, Head, repair
@@ -137,7 +137,7 @@ def _standardised(data: Split) -> Split:
     return Split((train - centre) / length, train_label, (test - centre) / length, test_label)
 
 
-def against_logistic(setup: Setup, data: Split) -> list[Result]:
+def against_logistic(setup: Setup, data: Split) -> list[Timed]:
     from mep_cli.sklearn import MEPClassifier
 
     data = _standardised(data)
@@ -163,7 +163,7 @@ def against_logistic(setup: Setup, data: Split) -> list[Result]:
         ):  # Few dimensions may leave no head that serves all rows.
             calls[f"repair, {dtype}"] = _repair(data, model, dtype)
     results = race(setup, calls if is_slow else calls | rivals, turns=5, warms_up=False)
-    results.setdefault("logistic", Result(name="logistic", seconds=seconds))
+    results.setdefault("logistic", Timed(name="logistic", seconds=seconds))
     results["logistic"].note = f"{accuracy:.2%} at C {model.C}"
     for rival in (name for name in rivals if name in results):
         compare(results.values(), results[rival])
@@ -173,10 +173,10 @@ def against_logistic(setup: Setup, data: Split) -> list[Result]:
         [each.accuracy(MEPClassifier().fit(each.train, each.train_label)) for each in few]
     )
     note = f"MEP {ours:.2%}, logistic {_best_logistic(few).accuracy:.2%}"
-    return [*results.values(), Result(name=f"{_FEW_ROWS} rows a class", note=note)]
+    return [*results.values(), Timed(name=f"{_FEW_ROWS} rows a class", note=note)]
 
 
-def against_the_product(setup: Setup, rows: int, classes: int, width: int) -> list[Result]:
+def against_the_product(setup: Setup, rows: int, classes: int, width: int) -> list[Timed]:
     data = clusters(rows, classes, width)
     np.save("x", data.train)
     np.save("y", data.train_label)

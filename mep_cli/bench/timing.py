@@ -17,10 +17,10 @@ import jax
 import numpy as np
 
 from mep_cli import __version__
+from mep_cli.engine.devices import place
 from mep_cli.environment import keep_freed_memory
 from mep_cli.kernels.native.c_call import usable_cores
 from mep_cli.kernels.signature import KernelName
-from mep_cli.rows.devices import place
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.rows import Norm
 
@@ -68,7 +68,7 @@ class Setup:
 
 
 @dataclass(kw_only=True)
-class Result:
+class Timed:
     section: str = ""
     work: str = ""
     name: str
@@ -132,7 +132,7 @@ def race(
     rivals: Mapping[str, Call | Command],
     turns: int | None = None,
     warms_up: bool = True,
-) -> dict[str, Result]:
+) -> dict[str, Timed]:
     """The median of each rival's turns: by default 21, or 3 for a slow call."""
     keep_freed_memory()  # Or chance would decide which rivals pay for page faults.
     turns = setup.repeats or turns
@@ -148,7 +148,7 @@ def race(
     results = {}
     for name, rival in rivals.items():
         seconds, megabytes = zip(*costs[name], strict=True)
-        result = results[name] = Result(name=name, seconds=statistics.median(seconds))
+        result = results[name] = Timed(name=name, seconds=statistics.median(seconds))
         if isinstance(rival, Call):
             result.entries, result.note = rival.entries, rival.note
         else:
@@ -156,6 +156,6 @@ def race(
     return results
 
 
-def compare(results: Iterable[Result], rival: Result, shown_as: str | None = None) -> None:
+def compare(results: Iterable[Timed], rival: Timed, shown_as: str | None = None) -> None:
     for result in results:
         result.ratios[shown_as or rival.name] = result.time / rival.time

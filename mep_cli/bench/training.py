@@ -12,7 +12,7 @@ import numpy as np
 
 from mep_cli.bench import timing
 from mep_cli.bench.data import MARGIN, Shape, plain_losses, unit_vectors, wrong
-from mep_cli.bench.timing import Call, Result, Setup, compare, race
+from mep_cli.bench.timing import Call, Setup, Timed, compare, race
 from mep_cli.jax.linear.loss import linear_loss
 from mep_cli.jax.projection import loss
 from mep_cli.rules.dtypes import cast, dtype_named
@@ -89,9 +89,9 @@ def _torch_runs_on(platform: str) -> bool:
 
 def _race(
     setup: Setup, framework: str, batch: Batch, is_right: Callable[[Any, Norm], bool]
-) -> list[Result]:
+) -> list[Timed]:
     if framework == "PyTorch" and not _torch_runs_on(setup.placement.device.platform):
-        return [Result(name="", note="needs the torch extra, for this device")]
+        return [Timed(name="", note="needs the torch extra, for this device")]
     calls = {}
     for norm in setup.norms:
         call = calls[f"MEP {norm.upper()}"] = FRAMEWORKS[framework](setup, batch, norm)
@@ -103,7 +103,7 @@ def _race(
     return results
 
 
-def on_logits(setup: Setup, shape: Shape, framework: str, deviation: float) -> list[Result]:
+def on_logits(setup: Setup, shape: Shape, framework: str, deviation: float) -> list[Timed]:
     distinct = replace(shape, rows=min(shape.rows, max(1, _DISTINCT_ENTRIES // shape.classes)))
     scores, labels = distinct.scores(deviation), distinct.labels().astype(np.int32)
     order = np.arange(shape.rows) % distinct.rows
@@ -138,9 +138,7 @@ def _extra_megabytes(framework: str, norm: Norm, *shape: int) -> float:
     return max(1, peak(True) - peak(False))
 
 
-def on_a_head(
-    setup: Setup, shape: tuple[int, int, int], dtype: str, framework: str
-) -> list[Result]:
+def on_a_head(setup: Setup, shape: tuple[int, int, int], dtype: str, framework: str) -> list[Timed]:
     hidden, weight, labels = _head(*shape)
     logits = hidden[:_CHECKED_ROWS] @ weight.T
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from mep_cli.bench import commands, heads, projections, training
 from mep_cli.bench.data import Shape
-from mep_cli.bench.timing import Result, Setup
+from mep_cli.bench.timing import Setup, Timed
 from mep_cli.files.scratch import scratch_folder
 from mep_cli.rules.dtypes import dtype_named
 from mep_cli.rules.errors import MepError
@@ -50,10 +50,10 @@ _KEY = "as (classes, positives). NumPy does L1."
 
 
 class Workload:
-    def __init__(self, section: str, work: object, race: Callable[..., Iterable[Result]], *of: Any):
+    def __init__(self, section: str, work: object, race: Callable[..., Iterable[Timed]], *of: Any):
         self.section, self.work, self._race, self._arguments = section, work, race, of
 
-    def run(self, setup: Setup) -> list[Result]:
+    def run(self, setup: Setup) -> list[Timed]:
         """In an empty folder. A race may add to the name, by the `work` of its results."""
         with scratch_folder("mep-bench-") as folder, chdir(folder):
             return [

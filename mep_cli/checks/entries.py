@@ -10,7 +10,7 @@ from mep_cli.rules.dtypes import cast, finfo, working_dtype
 
 
 @dataclass(frozen=True)
-class Entries:
+class FlatEntries:
     """One value an entry, in the order of their rows. Scores and targets are exact float64."""
 
     row_count: int
@@ -62,7 +62,7 @@ def _near_the_ceiling(
 
 def list_entries(
     targets: np.ndarray, scores: np.ndarray, marked: Marked, seen: Extremes, claim: Claim
-) -> Entries:
+) -> FlatEntries:
     """Those that changed, the positives, and the negatives near the ceiling."""
     listed = _changed(targets, scores, claim.precision)
     listed |= _near_the_ceiling(scores, listed, seen, claim)
@@ -71,7 +71,7 @@ def list_entries(
     rows, columns = np.divmod(places, marked.shape[1])
     positive = np.zeros(len(places), bool)
     positive[np.searchsorted(places, marked.positives)] = True
-    return Entries(
+    return FlatEntries(
         row_count=len(scores),
         rows=rows,
         scores=exact(scores[rows, columns], claim.precision),

@@ -11,12 +11,12 @@ level, since clipping it to the bounds is enough.
 import numpy as np
 
 from mep_cli.checks.claim import Claim
-from mep_cli.checks.entries import Entries
+from mep_cli.checks.entries import FlatEntries
 from mep_cli.checks.extremes import Extremes
 
 
 def _is_clamped(
-    entries: Entries, floor: np.ndarray, ceiling: np.ndarray, claim: Claim
+    entries: FlatEntries, floor: np.ndarray, ceiling: np.ndarray, claim: Claim
 ) -> np.ndarray:
     scores = entries.scores
     lifted, dropped = (
@@ -33,7 +33,7 @@ def _is_clamped(
 _Reach = tuple[np.ndarray, np.ndarray]
 
 
-def _l1_reach(entries: Entries, u: np.ndarray, low: np.ndarray, high: np.ndarray) -> _Reach:
+def _l1_reach(entries: FlatEntries, u: np.ndarray, low: np.ndarray, high: np.ndarray) -> _Reach:
     """The distance must not fall as the level goes down from `low`, nor up from `high`."""
     positive, negative = entries.positive, entries.negative
     low, high = low[entries.rows], high[entries.rows]
@@ -42,7 +42,7 @@ def _l1_reach(entries: Entries, u: np.ndarray, low: np.ndarray, high: np.ndarray
     return no_better_below, no_better_above
 
 
-def _l2_reach(entries: Entries, u: np.ndarray, low: np.ndarray, high: np.ndarray) -> _Reach:
+def _l2_reach(entries: FlatEntries, u: np.ndarray, low: np.ndarray, high: np.ndarray) -> _Reach:
     """phi rises with the level, so its sign tells on which side its root is."""
 
     def phi(levels: np.ndarray) -> np.ndarray:
@@ -53,13 +53,17 @@ def _l2_reach(entries: Entries, u: np.ndarray, low: np.ndarray, high: np.ndarray
     return phi(low) <= 0, phi(high) >= 0
 
 
-def _lifting_reach(entries: Entries, u: np.ndarray, low: np.ndarray, high: np.ndarray) -> _Reach:
+def _lifting_reach(
+    entries: FlatEntries, u: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> _Reach:
     """If only positives move, the level is the greatest negative's u, and no negative drops."""
     reaches_low = entries.total(entries.negative & (u >= low[entries.rows])) > 0
     return reaches_low, entries.total(entries.negative & (entries.targets < entries.scores)) == 0
 
 
-def _dropping_reach(entries: Entries, u: np.ndarray, low: np.ndarray, high: np.ndarray) -> _Reach:
+def _dropping_reach(
+    entries: FlatEntries, u: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> _Reach:
     """If only negatives move, the level is the least positive, and no positive rises."""
     reaches_high = entries.total(entries.positive & (u <= high[entries.rows])) > 0
     return entries.total(entries.positive & (entries.targets > entries.scores)) == 0, reaches_high
@@ -73,7 +77,7 @@ def _is_held_by_bounds(floor: np.ndarray, ceiling: np.ndarray, claim: Claim) -> 
     return floor - low <= reach, high - ceiling <= reach
 
 
-def is_nearest(entries: Entries, seen: Extremes, claim: Claim) -> np.ndarray:
+def is_nearest(entries: FlatEntries, seen: Extremes, claim: Claim) -> np.ndarray:
     """One flag a row. `seen` is of the targets."""
     floor, ceiling, movement = seen.lowest, seen.highest, claim.movement
     # A negative that is not listed has not changed, so the ceiling covers it.

@@ -2,17 +2,24 @@
 
 from dataclasses import asdict
 from itertools import groupby
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from mep_cli.cli import options, printing
 from mep_cli.cli.printing import say, say_table
+from mep_cli.job.options import DtypeName
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.rows import Norm
+from mep_cli.rules.spelling import refuse
 
 if TYPE_CHECKING:
-    from mep_cli.bench.timing import Result
+    from mep_cli.bench.timing import Timed
+
+
+def _refuse_unless(allowed: bool, why: str, **flags: object) -> None:
+    if not allowed:
+        refuse(why, **flags)
 
 
 def bench(
@@ -25,10 +32,12 @@ def bench(
     positives: Annotated[
         int | None, typer.Option(metavar="K", min=1, help="In each row; by default 1.")
     ] = None,
-    dtype: Annotated[options.DtypeName | None, typer.Option(help="By default float32.")] = None,
+    dtype: Annotated[DtypeName | None, typer.Option(help="By default float32.")] = None,
     norm: Annotated[Norm | None, typer.Option(help="By default both.")] = None,
-    device: options.Device = "auto",
-    kernel: options.Kernel = "auto",
+    device: Annotated[str, options.DEVICE] = "auto",
+    kernel: Annotated[
+        Literal["auto", "native", "portable"], typer.Option(help=options.KERNELS)
+    ] = "auto",
     suite: Annotated[
         bool, typer.Option("--suite", help="Time every shape, dtype and hard input, and the loss.")
     ] = False,
@@ -109,7 +118,7 @@ def bench(
     from mep_cli.bench.timing import Setup
 
     is_single = not (suite or files or scores or row_options or embeddings or fit)
-    options.refuse_unless(
+    _refuse_unless(
         is_single,
         "shapes one workload, but --suite, --files, --options, --embeddings, --fit and --scores "
         "have their own.",
@@ -118,9 +127,9 @@ def bench(
         positives=positives,
         dtype=dtype,
     )
-    options.refuse_unless(files, "is for --files.", megabytes=megabytes)
-    options.refuse_unless(fit, "is for --fit.", data=data or None)
-    options.refuse_unless(scores is not None, "goes with --scores.", mask=mask, labels=labels)
+    _refuse_unless(files, "is for --files.", megabytes=megabytes)
+    _refuse_unless(fit, "is for --fit.", data=data or None)
+    _refuse_unless(scores is not None, "goes with --scores.", mask=mask, labels=labels)
     if loss and positives:
         raise MepError("--loss has one label a row, as cross-entropy does. Leave out --positives.")
     setup = Setup(device, kernel, norm, repeats)
@@ -144,7 +153,7 @@ def bench(
     if fit:
         chosen += workloads.fits(data or [])
 
-    results: list[Result] = []
+    results: list[Timed] = []
     with printing.progress_bar("Timing", "workloads", quiet) as progress:
         for done, workload in enumerate(chosen):
             progress(done, len(chosen))
@@ -162,7 +171,7 @@ def _nanoseconds(count: float) -> str:
     return f"{count:.2f} ns" if count >= 0.1 else f"{count:.4f} ns"
 
 
-def _cells(result: "Result", rivals: list[str]) -> list[str]:
+def _cells(result: "Timed", rivals: list[str]) -> list[str]:
     if result.seconds is None:
         return ["", *[""] * len(rivals), result.note]
     time = _nanoseconds(result.time * 1e9) if result.entries else f"{result.seconds:.3g} s"
@@ -171,7 +180,7 @@ def _cells(result: "Result", rivals: list[str]) -> list[str]:
     return [time, *ratios, "; ".join(filter(None, [memory, result.note]))]
 
 
-def _say_results(results: list["Result"]) -> None:
+def _say_results(results: list["Timed"]) -> None:
     for section, group in groupby(results, key=lambda result: result.section):
         members = list(group)
         rivals = list(dict.fromkeys(rival for result in members for rival in result.ratios))

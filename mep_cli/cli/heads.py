@@ -1,4 +1,4 @@
-"""The options of `fit`, `predict` and `repair`. Each calls its function and prints the report."""
+"""`fit`, `predict` and `repair`. Each makes its job, calls its function and prints the report."""
 
 import sys
 from functools import partial
@@ -8,57 +8,68 @@ from typer import Argument, Option
 
 from mep_cli.cli import options as o
 from mep_cli.cli import printing, reports
+from mep_cli.cli.flags import Flags, Narrowed
 from mep_cli.files.paths import is_standard_output
+from mep_cli.job.options import (
+    FitOptions,
+    HeadOptions,
+    NamingOptions,
+    OutputOptions,
+    RepairOptions,
+    RunOptions,
+)
 
 Embeddings = Annotated[str, Argument(metavar="EMBEDDINGS", help=o.FIRST_ARGUMENT)]
-Head = Annotated[
-    str, Option(metavar="SRC", help="A head that fit wrote, or any matrix of (classes, width).")
-]
-ClassIds = Annotated[str | None, Option(metavar="SRC", help="A name or an id for each class.")]
-Mask = Annotated[
-    str | None,
-    Option(
-        metavar="SRC",
-        help="Instead of --labels: 0 or 1 for each class. Its columns' names are the classes.",
-    ),
-]
 AllSplits = Annotated[
     bool, Option("--all-splits", help="Learn from all the splits of a dataset, even its test rows.")
 ]
-Kernel = Annotated[
-    Literal["auto", "native", "portable"],
-    Option(help="For the passes over the rows: native is compiled, and portable is NumPy."),
-]
+_HEAD = o.HEAD.only(
+    "bias no_bias scale",
+    dot=Narrowed(
+        str,
+        Option(metavar="SRC", help="A head that fit wrote, or any matrix of (classes, width)."),
+        is_required=True,
+    ),
+    class_ids=Option(metavar="SRC", help="A name or an id for each class."),
+)
+_MASK = Option(
+    metavar="SRC",
+    help="Instead of --labels: 0 or 1 for each class. Its columns' names are the classes.",
+)
+_RUN = Flags(
+    device=o.DEVICE,
+    kernel=Narrowed(
+        Literal["auto", "native", "portable"],
+        Option(help="For the passes over the rows: native is compiled, and portable is NumPy."),
+    ),
+)
+_LABELS_OF_FIT = o.NAMING.only(
+    "labels_are ignore_label",
+    mask=_MASK,
+    labels=Option(
+        metavar="SRC",
+        help="Integers or strings, one or several a row. null, -1 and -100 are no label.",
+    ),
+)
+_FIT = Flags(
+    penalty=Option(
+        metavar="P",
+        help="How strongly the head is held to the class means. By default it is chosen on "
+        "held-out rows.",
+    ),
+    margin=Option(metavar="M", help="It only scales the head."),
+    balanced=Option("--balanced", help="Weigh all classes equally."),
+    tolerance=Option(metavar="T", help="Stop when the duality gap is this share of the objective."),
+    seed=Option(metavar="N", min=0, help="The same seed gives the same head."),
+)
 
 
 def fit(
     embeddings: Embeddings,
     *,
-    labels: Annotated[
-        str | None,
-        Option(
-            metavar="SRC",
-            help="Integers or strings, one or several a row. null, -1 and -100 are no label.",
-        ),
-    ] = None,
-    mask: Mask = None,
-    labels_are: o.LabelsAreOption = None,
-    ignore_label: o.IgnoreLabel = None,
+    naming: Annotated[NamingOptions, _LABELS_OF_FIT],
     all_splits: AllSplits = False,
-    penalty: Annotated[
-        float | None,
-        Option(
-            metavar="P",
-            help="How strongly the head is held to the class means. By default it is chosen on "
-            "held-out rows.",
-        ),
-    ] = None,
-    margin: Annotated[float, Option(metavar="M", help="It only scales the head.")] = 1.0,
-    balanced: Annotated[bool, Option("--balanced", help="Weigh all classes equally.")] = False,
-    tolerance: Annotated[
-        float, Option(metavar="T", help="Stop when the duality gap is this share of the objective.")
-    ] = 0.01,
-    seed: Annotated[int, Option(metavar="N", min=0, help="The same seed gives the same head.")] = 0,
+    fitting: Annotated[FitOptions, _FIT],
     output: Annotated[
         str | None,
         Option(
@@ -68,16 +79,9 @@ def fit(
             help="By default train.npy gives train.head.safetensors.",
         ),
     ] = None,
-    integers: o.IntegersOption = None,
-    header: o.Header = None,
-    footer: o.Footer = None,
-    delimiter: o.Delimiter = None,
-    quote: o.QuoteOption = None,
-    encoding: o.Encoding = None,
-    no_end_marker: o.NoEndMarker = False,
-    pair_by_position: o.PairByPosition = False,
-    device: o.Device = "auto",
-    kernel: Kernel = "auto",
+    hints: o.FileHints,
+    run: Annotated[RunOptions, _RUN],
+    dry_run: o.DryRun = False,
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> int:
@@ -92,55 +96,53 @@ def fit(
       mep stats test.parquet:embedding --labels :intent --dot head.safetensors
     """
     from mep_cli.commands import heads as command
+    from mep_cli.job.parse import job_of
 
+    job = job_of("fit", embeddings, hints, naming)
     with printing.progress_bar("Fitting", "rows", quiet) as progress:
-        report = command.fit(embeddings, progress, **o.typed(fit, locals()))
+        report = command.fit(job, fitting, output, run, all_splits, dry_run, progress)
+    if dry_run:
+        return reports.say_plan(report, json, quiet)
     piped = is_standard_output(report["output"])
     printing.say_summary(report, partial(reports.say_fit, report), json, quiet, piped)
     return 0
 
 
+_ANSWERS = Flags(
+    output=Option(
+        "--output",
+        "-o",
+        metavar="OUT",
+        help="A table; FILE:NAME to keep the embeddings and add NAME_prediction and so on; "
+        "- for standard output; or a folder for a dataset. By default new.parquet gives "
+        "new.answers.parquet, and new.npy gives new.answers.csv.",
+    ),
+    to=Narrowed(
+        Literal["parquet", "arrow", "feather", "csv", "tsv", "txt", "jsonl"] | None,
+        Option(
+            metavar="FORMAT",
+            help="For a pipe or a folder: parquet, arrow (a stream), feather, csv, tsv, txt "
+            "or jsonl.",
+        ),
+    ),
+    **o.FOLDERS,
+)
+
+
 def predict(
     embeddings: Embeddings,
     *,
-    dot: Head,
-    bias: o.Bias = None,
-    no_bias: o.NoBias = False,
-    scale: o.Scale = None,
-    class_ids: ClassIds = None,
+    head: Annotated[HeadOptions, _HEAD],
     top: Annotated[
         int | None,
         Option(
             metavar="K", min=1, help="Give lists of the K best classes and their probabilities."
         ),
     ] = None,
-    output: Annotated[
-        str | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="OUT",
-            help="One table, also for a dataset; FILE:NAME to keep the embeddings and add "
-            "NAME_prediction and so on; or - for standard output. By default new.parquet gives "
-            "new.answers.parquet, and new.npy gives new.answers.csv.",
-        ),
-    ] = None,
-    to: Annotated[
-        Literal["parquet", "arrow", "feather", "csv", "tsv", "txt", "jsonl"] | None,
-        Option(
-            metavar="FORMAT",
-            help="For a pipe: parquet, arrow (a stream), feather, csv, tsv, txt or jsonl.",
-        ),
-    ] = None,
-    integers: o.IntegersOption = None,
-    header: o.Header = None,
-    footer: o.Footer = None,
-    delimiter: o.Delimiter = None,
-    quote: o.QuoteOption = None,
-    encoding: o.Encoding = None,
-    no_end_marker: o.NoEndMarker = False,
-    pair_by_position: o.PairByPosition = False,
-    device: o.Device = "auto",
+    results: Annotated[OutputOptions, _ANSWERS],
+    hints: o.FileHints,
+    device: Annotated[str, o.DEVICE] = "auto",
+    dry_run: o.DryRun = False,
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> int:
@@ -152,52 +154,50 @@ def predict(
     Examples:
       mep predict new.npy --dot head.safetensors --top 3 -o answers.parquet
       mep predict new.parquet:embedding --dot model.safetensors:head.weight -o - --to csv
+      mep predict shards/ --dot head.safetensors -o answers/ --resume
     """
     from mep_cli.commands import predict as command
+    from mep_cli.job.parse import job_of
 
-    to_terminal = sys.stdout.isatty() and (output or embeddings).startswith(("-", ":"))
+    job = job_of("predict", embeddings, hints, head=head)
+    to_terminal = sys.stdout.isatty() and (results.output or embeddings).startswith(("-", ":"))
     with printing.progress_bar("Predicting", "rows", quiet or to_terminal) as progress:
-        report = command.predict(embeddings, progress, **o.typed(predict, locals()))
+        report = command.predict(job, top, results, device, dry_run, progress)
+    if dry_run:
+        return reports.say_plan(report, json, quiet)
     piped = is_standard_output(report["output"])
     printing.say_summary(report, partial(reports.say_predict, report, piped), json, quiet, piped)
-    return 0
+    return printing.status_of(report)
+
+
+_LABELS_OF_REPAIR = o.NAMING.only(
+    "labels_are ignore_label",
+    mask=_MASK,
+    labels=Option(metavar="SRC", help="The right classes of these rows."),
+)
+_REPAIR = Flags(
+    margin=Option(metavar="M", help="How far the right classes must lead all others."),
+    keep=Option(
+        metavar="SRC",
+        help="Embeddings whose answers must stay, by their old gap or the margin if that is "
+        "less. They need no labels.",
+    ),
+    give_way=Option(
+        metavar="COSINE",
+        min=0,
+        max=1,
+        help="Let go of kept rows with another answer that are at least this close to a row "
+        "that is mended. By default only exact copies give way.",
+    ),
+)
 
 
 def repair(
     embeddings: Embeddings,
     *,
-    labels: Annotated[
-        str | None, Option(metavar="SRC", help="The right classes of these rows.")
-    ] = None,
-    mask: Mask = None,
-    dot: Head,
-    margin: Annotated[
-        float, Option(metavar="M", help="How far the right classes must lead all others.")
-    ],
-    keep: Annotated[
-        str | None,
-        Option(
-            metavar="SRC",
-            help="Embeddings whose answers must stay, by their old gap or the margin if that is "
-            "less. They need no labels.",
-        ),
-    ] = None,
-    give_way: Annotated[
-        float | None,
-        Option(
-            metavar="COSINE",
-            min=0,
-            max=1,
-            help="Let go of kept rows with another answer that are at least this close to a row "
-            "that is mended. By default only exact copies give way.",
-        ),
-    ] = None,
-    bias: o.Bias = None,
-    no_bias: o.NoBias = False,
-    scale: o.Scale = None,
-    class_ids: ClassIds = None,
-    labels_are: o.LabelsAreOption = None,
-    ignore_label: o.IgnoreLabel = None,
+    naming: Annotated[NamingOptions, _LABELS_OF_REPAIR],
+    head: Annotated[HeadOptions, _HEAD],
+    repairing: Annotated[RepairOptions, _REPAIR],
     all_splits: AllSplits = False,
     output: Annotated[
         str | None,
@@ -208,16 +208,9 @@ def repair(
             help="By default head.safetensors gives head.mended.safetensors.",
         ),
     ] = None,
-    integers: o.IntegersOption = None,
-    header: o.Header = None,
-    footer: o.Footer = None,
-    delimiter: o.Delimiter = None,
-    quote: o.QuoteOption = None,
-    encoding: o.Encoding = None,
-    no_end_marker: o.NoEndMarker = False,
-    pair_by_position: o.PairByPosition = False,
-    device: o.Device = "auto",
-    kernel: Kernel = "auto",
+    hints: o.FileHints,
+    run: Annotated[RunOptions, _RUN],
+    dry_run: o.DryRun = False,
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> int:
@@ -231,9 +224,13 @@ def repair(
       mep repair wrong.npy --labels right.npy --dot head.safetensors --margin 0.1 --keep seen.npy
     """
     from mep_cli.commands import heads as command
+    from mep_cli.job.parse import job_of
 
+    job = job_of("repair", embeddings, hints, naming, head=head)
     with printing.progress_bar("Repairing", "rows", quiet) as progress:
-        report = command.repair(embeddings, progress, **o.typed(repair, locals()))
+        report = command.repair(job, repairing, output, run, all_splits, dry_run, progress)
+    if dry_run:
+        return reports.say_plan(report, json, quiet)
     piped = is_standard_output(report["output"])
     printing.say_summary(report, partial(reports.say_repair, report), json, quiet, piped)
     return 0

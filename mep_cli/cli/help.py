@@ -15,7 +15,7 @@ _FOR_ROWS = {
     "What labels mean": "labels_are class_ids query_ids own_id min_grade ignore_label",
     "Scores from embeddings": "dot bias no_bias cosine scale",
     "The projection": "norm move bounds dtype on_invalid",
-    "The results": "output to levels sparse log_probs rows plot",
+    "The results": "output to levels sparse log_probs rows plot dry_run",
     "How files are read": (
         "header footer delimiter quote encoding no_end_marker integers pair_by_position"
     ),
@@ -25,8 +25,11 @@ _FOR_ROWS = {
 _FOR_HEADS = {
     "The rows": "labels mask labels_are ignore_label all_splits keep give_way",
     "The head": "dot bias no_bias scale class_ids margin penalty balanced tolerance seed",
-    "The results": "output to top",
-    **{title: _FOR_ROWS[title] for title in ("How files are read", "Where it runs")},
+    "The results": "output to top dry_run",
+    **{
+        title: _FOR_ROWS[title]
+        for title in ("How files are read", "Folders of shards", "Where it runs")
+    },
 }
 _FOR_BENCH = {
     "One workload, which is what runs by default": "rows classes positives dtype",

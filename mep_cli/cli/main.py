@@ -14,6 +14,7 @@ import typer
 
 from mep_cli import __version__
 from mep_cli.cli import bench, commands, heads
+from mep_cli.cli.flags import flattened
 from mep_cli.cli.help import GroupedCommand
 from mep_cli.cli.printing import TROUBLE, complain
 from mep_cli.environment import share_the_gpu
@@ -37,7 +38,7 @@ _SUMMARIES: dict[Callable[..., int], str] = {
     bench.bench: "Time mep and its rivals on this machine.",
 }
 for command, summary in _SUMMARIES.items():
-    app.command(command.__name__, cls=GroupedCommand, short_help=summary)(command)
+    app.command(command.__name__, cls=GroupedCommand, short_help=summary)(flattened(command))
 
 
 @app.callback(invoke_without_command=True)

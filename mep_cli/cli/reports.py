@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Iterator
 from decimal import ROUND_CEILING, Context
 from typing import Any
 
@@ -16,16 +17,74 @@ _PROBLEMS = {
 _BAR = 44
 
 
+def _shards(report: dict[str, Any]) -> str:
+    if "shards" not in report:
+        return ""
+    parts = [(report["shards_resumed"], "already done"), (report["shards_failed"], "failed")]
+    details = "".join(f", {number:,} {fate}" for number, fate in parts if number)
+    return f" ({count(report['shards'], 'shard')}{details})"
+
+
+def _some(names: list[str]) -> str:
+    shown = names if len(names) <= 6 else [*names[:3], "...", names[-1]]
+    return ", ".join(name[:40] for name in shown)
+
+
+def _shape(sizes: list[int | None]) -> str:
+    return f"({', '.join('?' if size is None else str(size) for size in sizes)})"
+
+
+def _lines_of_plan(plan: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if plan["shards"]:
+        yield "dataset", f"{plan['input']}, with {count(plan['shards'], 'shard')}"
+    for each in plan["inputs"]:
+        columns = (
+            f", from {len(names):,} columns: {_some(names)}"
+            if len(names := each["columns"]) > 1
+            else ""
+        )
+        yield (
+            each["use"].replace("_", " "),
+            f"{each['name']}: {each['dtype']} {_shape(each['shape'])} in {each['format']}{columns}",
+        )
+    if head := plan["head"]:
+        bias = f"the bias {head['bias']}" if head["bias"] else "no bias"
+        scale = f", times {head['scale']:g}" * (head["scale"] != 1)
+        yield (
+            "head",
+            f"{head['product']} with {head['weight']} {_shape(head['shape'])}, {bias}{scale}",
+        )
+    yield from (("layout", says) for says in plan["layout"])
+    if plan["positives"]:
+        yield "positives", plan["positives"]
+    if output := plan["output"]:
+        where = "standard output" if output["path"] == "-" else output["path"]
+        held = "a folder of " * output["is_folder"] + output["format"]
+        columns = f", with {_some(output['columns'])}" * bool(output["columns"])
+        yield "output", f"{where}: {held}{columns}"
+    if plan["unsettled"]:
+        yield "left to the rows", "; ".join(plan["unsettled"])
+
+
+def say_plan(plan: dict[str, Any], json: bool, quiet: bool) -> int:
+    """For `--dry-run`. Returns the exit status."""
+    if json:
+        printing.say_json(plan)
+        return 0
+    lines = list(_lines_of_plan(plan))
+    width = max(len(title) for title, _ in lines)
+    for title, text in lines:
+        say(f"{title:{width}}  {text}")
+    printing.say_notes(plan["notes"], quiet)
+    return 0
+
+
 def say_project(report: dict[str, Any], piped: bool, suggest_pipe: bool) -> None:
     rows, moved = report["rows"], report["rows_moved"]
     skipped, invalid = report["rows_skipped"], report["rows_invalid"]
     read = f"Read {count(rows, 'row')}"
     read += f" of {report['classes']:,} classes" if report["classes"] else ""
-    read += f" from {report['input']}"
-    if "shards" in report:
-        parts = [(report["shards_resumed"], "already done"), (report["shards_failed"], "failed")]
-        details = "".join(f", {number:,} {fate}" for number, fate in parts if number)
-        read += f" ({count(report['shards'], 'shard')}{details})"
+    read += f" from {report['input']}{_shards(report)}"
     fates = [
         (rows - moved - skipped - invalid, "already met it"),
         (skipped, "skipped for want of a positive or a negative"),
@@ -118,11 +177,12 @@ def say_repair(report: dict[str, Any]) -> None:
 
 def say_predict(report: dict[str, Any], piped: bool) -> None:
     where = "standard output" if piped else report["output"]
-    say(
-        f"Wrote the answers for {count(report['rows'], 'row')} of {report['input']} to {where} in "
-        f"{report['seconds']:.1f} s, on {report['device']}.",
-        sys.stderr,
-    )
+    rows = f"{count(report['rows'], 'row')} of {report['input']}{_shards(report)}"
+    if report["device"]:
+        took = f"in {report['seconds']:.1f} s, on {report['device']}"
+        say(f"Wrote the answers for {rows} to {where} {took}.", sys.stderr)
+    else:
+        say(f"Wrote nothing new. {where} has the answers for {rows}.", sys.stderr)
 
 
 def say_verify(report: dict[str, Any], keeps_invalid: bool) -> None:

@@ -12,7 +12,7 @@ from mep_cli.checks.gaps import Gaps
 from mep_cli.commands.reports import Report
 from mep_cli.files.output import open_output
 from mep_cli.files.paths import check_not_an_input
-from mep_cli.rows.sources import Sources
+from mep_cli.plan.sources import Sources
 from mep_cli.rules.errors import MepError
 
 _BEHIND, _AHEAD = "#d1603d", "#2a6f97"
@@ -68,17 +68,25 @@ def _draw(gaps: Gaps, report: Report, kind: str) -> bytes:
     return image.getvalue()
 
 
-@contextmanager
-def saving_chart(path: str | None, sources: Sources) -> Iterator[Callable[[Gaps, Report], object]]:
-    """Finds whatever would stop the chart from being saved before the data is read."""
+def _kind_of(path: str) -> str:
+    return os.path.splitext(path)[1].lower()[1:]
+
+
+def check_chart(path: str | None, sources: Sources) -> None:
     if path is None:
-        yield lambda gaps, report: None
         return
-    kind = os.path.splitext(path)[1].lower()[1:]
-    if kind not in ("png", "svg", "pdf"):
+    if _kind_of(path) not in ("png", "svg", "pdf"):
         raise MepError(f"--plot {path}: give a name that ends in .png, .svg or .pdf.")
     if not find_spec("matplotlib"):
         raise MepError("--plot needs matplotlib. In mep's folder, run: pip install '.[plot]'")
     check_not_an_input(path, sources.paths)
+
+
+@contextmanager
+def saving_chart(path: str | None) -> Iterator[Callable[[Gaps, Report], object]]:
+    """The file is opened before the data is read, in case it cannot be."""
+    if path is None:
+        yield lambda gaps, report: None
+        return
     with open_output(path, flag="--plot") as output:
-        yield lambda gaps, report: output.write(_draw(gaps, report, kind))
+        yield lambda gaps, report: output.write(_draw(gaps, report, _kind_of(path)))

@@ -2,47 +2,47 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mep_cli.commands.reports import (
-    Report,
-    check_apart,
-    gather_notes,
-    read_whole,
-    refuse,
-    sources_of,
-)
+from mep_cli.commands.reports import Report, check_apart, dry_run_report, gather_notes
+from mep_cli.engine.choice import products_on
 from mep_cli.files import paths
+from mep_cli.files.arrays.safetensors import whole_file
 from mep_cli.files.columns import Columns
 from mep_cli.files.file import File
 from mep_cli.files.formats import by_suffix, split_suffixes
 from mep_cli.files.heads import HeadNotes
 from mep_cli.files.output import open_output
-from mep_cli.files.safetensors import whole_file
 from mep_cli.heads import fit as fitting
 from mep_cli.heads import repair as repairing
 from mep_cli.heads.ascent import Tools
 from mep_cli.heads.state import Lists
+from mep_cli.job.job import Job
+from mep_cli.job.options import FitOptions, RepairOptions, RunOptions
+from mep_cli.job.parse import parse_source
 from mep_cli.kernels.native import loader
+from mep_cli.plan.opening import check_hints_apply
+from mep_cli.plan.order import names_classes
+from mep_cli.plan.plan import Plan, Reading
+from mep_cli.plan.planner import open_plan
+from mep_cli.plan.sources import Location, Sources
 from mep_cli.rows import values
-from mep_cli.rows.engine import products_on
-from mep_cli.rows.evidence import Doubts
-from mep_cli.rows.inputs import Inputs, open_inputs
+from mep_cli.rows.doubts import Doubts
 from mep_cli.rows.labels import FoundClasses, LabelReader
-from mep_cli.rows.marks import Labels
-from mep_cli.rows.opening import check_hints_apply
-from mep_cli.rows.pairs import names_classes
-from mep_cli.rows.sources import Source, Sources, parse_source
-from mep_cli.rows.stages import Progress, no_progress
+from mep_cli.rows.positions import LabelMarker
 from mep_cli.rows.vectors import Vectors, read_vectors
 from mep_cli.rules.dtypes import is_float
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note, warning
+from mep_cli.rules.progress import Progress, no_progress
+from mep_cli.rules.spelling import refuse
+from mep_cli.shards.pairing import locate
+from mep_cli.shards.running import read_all
 from mep_cli.shards.splits import check_one_split
 
 _NAMED_ROWS = 10
@@ -55,7 +55,7 @@ class _Coder(NamedTuple):
     check_end: Callable[[], None] = lambda: None
 
 
-_Coding = Callable[[Inputs, Doubts], _Coder]
+_Coding = Callable[[Plan, Doubts | None], _Coder]
 
 
 def _check_mask(mask: values.Lists, classes: int, name: str) -> None:
@@ -77,26 +77,30 @@ class _Rows:
         self._labels = [np.empty((2, 0), np.int64)]  # Rows, and codes.
 
     def read(self, sources: Sources, coding: _Coding | None, progress: Progress) -> list[Note]:
-        def work(sources: Sources, shard: str | None, progress: Progress) -> list[Note]:
-            with open_inputs(sources) as inputs:
-                doubts, self.columns = Doubts(inputs), self.columns or inputs.dimensions
-                coder = coding(inputs, doubts) if coding else None
-                for use in inputs.sides.keys() & {"labels", "mask"}:
-                    self.labels_name = self.labels_name or inputs.sides[use].name
-                inputs.match_dimensions(self.columns)
-                for given, marks in read_vectors(inputs, doubts):
-                    rows = (
-                        self._label(coder.code(marks)) if coder and marks else np.arange(len(given))
-                    )
-                    self.vectors.add(given, inputs.first.name, rows)
-                    self.skipped += len(given) - len(rows)
-                    progress(given.first_row + len(given), inputs.rows)
-            if coder:
-                coder.check_end()
-            self.files += inputs.files if sources.shares_hints else []
-            return inputs.notes
+        notes: list[Note] = []
+        work = partial(self._read_file, coding)
+        return read_all(sources, work, notes.extend, progress, needs_all=True)[1] + notes
 
-        return read_whole(sources, work, progress)
+    def _read_file(
+        self, coding: _Coding | None, sources: Sources, progress: Progress
+    ) -> list[Note]:
+        with open_plan(replace(sources, dimensions=self.columns)) as plan:
+            doubts, first = plan.doubts(), plan.first
+            self.columns = self.columns or (first.keys if names_classes(first) else ())
+            for use in plan.columns.keys() & {"labels", "mask"}:
+                self.labels_name = self.labels_name or plan.columns[use].name
+            coder = coding(plan, doubts) if coding else None
+            for given, marks in read_vectors(plan.inputs, plan.folded(Reading())):
+                rows = self._label(coder.code(marks)) if coder and marks else np.arange(len(given))
+                self.vectors.add(given, first.name, rows)
+                self.skipped += len(given) - len(rows)
+                progress(given.first_row + len(given), plan.shapes.rows)
+        if doubts:
+            doubts.check_end()
+        if coder:
+            coder.check_end()
+        self.files += plan.files if sources.job.shares_hints else []
+        return plan.notes
 
     def _label(self, codes: values.Lists) -> np.ndarray:
         """Returns the rows that have any."""
@@ -116,8 +120,7 @@ class _Rows:
         return [dict(zip(("input", "row"), self.vectors.origin_of(r), strict=True)) for r in rows]
 
 
-def _output_path(options: Mapping[str, Any], beside: Source, tag: str, *inputs: Sources) -> str:
-    path = options.get("output")
+def _output_path(path: str | None, beside: Location, tag: str, *inputs: Sources) -> str:
     if not path and (path == "" or not paths.is_file(beside.path)):
         raise MepError("name the head with -o, as in -o head.safetensors.")
     path = path or f"{split_suffixes(beside.path)[0]}.{tag}.safetensors"
@@ -129,9 +132,13 @@ def _output_path(options: Mapping[str, Any], beside: Source, tag: str, *inputs: 
     return path
 
 
-def _tools(options: Mapping[str, Any], progress: Progress) -> tuple[Tools, Report, list[Note]]:
+def _head_output(path: str, plan: Plan) -> Report:
+    return {"path": path, "is_folder": False, "format": "safetensors", "columns": [], "dtype": None}
+
+
+def _tools(run: RunOptions, progress: Progress) -> tuple[Tools, Report, list[Note]]:
     """With what the report says of them."""
-    kernel, device = options.get("kernel", "auto"), products_on(options.get("device", "auto"))
+    kernel, device = run.kernel, products_on(run.device)
     notes = []
     if kernel == "auto" and (why := loader.why_missing()):
         kernel, notes = "portable", [Note(f"The portable kernel ran, which is slower: {why}.")]
@@ -164,10 +171,10 @@ def _finding(found: FoundClasses) -> _Coding:
         _check_mask(mask, next(iter(widths), 0), columns.name)
         return found.of_mask(mask, columns.keys if names_classes(columns) else ())
 
-    def coding(inputs: Inputs, doubts: Doubts) -> _Coder:
-        if mask := inputs.sides.get("mask"):
-            return _Coder(partial(of_mask, columns=mask))
-        reader = LabelReader(inputs.sides["labels"], inputs.sources)
+    def coding(plan: Plan, doubts: Doubts | None) -> _Coder:
+        if not (meaning := plan.marking.labels):
+            return _Coder(partial(of_mask, columns=plan.columns["mask"]))
+        reader = LabelReader(meaning.rules)
         return _Coder(partial(found.of_labels, reader=reader), reader.check_end)
 
     return coding
@@ -188,17 +195,25 @@ def _warnings(found: fitting.Fit, rows: _Rows, penalty: float | None) -> Iterato
         yield f"no class has two rows, so none was held out: {guessed} a guess."
 
 
-def fit(embeddings: str, progress: Progress = no_progress, **options: Any) -> Report:
-    """`options` are those of the command line."""
-    started, margin = time.perf_counter(), options.get("margin", 1.0)
-    penalty, tolerance = options.get("penalty"), options.get("tolerance", fitting.TOLERANCE)
-    fitting.check_options(penalty=penalty, margin=margin, tolerance=tolerance)
-    sources = sources_of("fit", embeddings, options)
-    path = _output_path(options, sources.first, "head", sources)
-    tools, ran_on, notes = _tools(options, progress)
-    check_one_split(sources.first, options.get("all_splits", False))
-    names, rows = FoundClasses(sources), _Rows()
-    with open_output(path) as output:
+def fit(
+    job: Job,
+    options: FitOptions,
+    output: str | None,
+    run: RunOptions,
+    all_splits: bool = False,
+    dry_run: bool = False,
+    progress: Progress = no_progress,
+) -> Report:
+    started, margin, penalty = time.perf_counter(), options.margin, options.penalty
+    fitting.check_options(penalty=penalty, margin=margin, tolerance=options.tolerance)
+    sources = locate(job)
+    path = _output_path(output, sources.first, "head", sources)
+    check_one_split(sources.first, all_splits)
+    if dry_run:
+        return dry_run_report(sources, partial(_head_output, path))
+    tools, ran_on, notes = _tools(run, progress)
+    names, rows = FoundClasses(job.labels_are), _Rows()
+    with open_output(path) as file:
         notes += rows.read(sources, _finding(names), progress)
         classes, positions = names.sorted(rows.labels_name)
         labels = rows.labels(positions)
@@ -210,19 +225,19 @@ def fit(embeddings: str, progress: Progress = no_progress, **options: Any) -> Re
             rows.vectors.whole(),
             labels,
             np.ones(len(rows.vectors)),
-            _balancing(labels, len(classes)) if options.get("balanced") else np.ones(len(classes)),
+            _balancing(labels, len(classes)) if options.balanced else np.ones(len(classes)),
             penalty=penalty,
             margin=margin,
-            tolerance=tolerance,
-            seed=options.get("seed", 0),
+            tolerance=options.tolerance,
+            seed=options.seed,
             tools=tools,
         )
         head = replace(head, penalty=found.penalty, temperature=found.temperature)
         for part in whole_file({"weight": found.weight, "bias": found.bias}, head.metadata()):
-            output.write(part)
+            file.write(part)
     notes += map(warning, _warnings(found, rows, penalty))
     return {
-        "input": embeddings,
+        "input": job.first.typed,
         "output": path,
         "rows": len(rows.vectors) + rows.skipped,
         "rows_skipped": rows.skipped + int((labels.sizes == 0).sum()),
@@ -248,20 +263,20 @@ def fit(embeddings: str, progress: Progress = no_progress, **options: Any) -> Re
     }
 
 
-def _stored_head(inputs: Inputs) -> tuple[repairing.Head, HeadNotes]:
-    matrix, dtypes, ids = inputs.matrix, inputs.of_classes.stored_dtypes, inputs.class_ids
+def _stored_head(plan: Plan) -> tuple[repairing.Head, HeadNotes]:
+    matrix, dtypes, ids = plan.classes.matrix, plan.classes.stored_dtypes, plan.classes.ids
     assert matrix
     if not all(map(is_float, dtypes.values())):
         raise MepError(f"{matrix.name}: is quantised, or holds integers. Give the head as floats.")
-    notes = replace(inputs.sources.head or HeadNotes(), scale=inputs.sources.scale)
+    notes = replace(plan.head or HeadNotes(), scale=plan.scale)
     bias = None if matrix.bias is None else matrix.bias.astype(dtypes["bias"])
     notes = replace(notes, classes=ids.at(slice(None)).tolist()) if ids else notes
     return repairing.Head(matrix.whole().astype(dtypes["dot"]), bias), notes
 
 
-def _looking_up(inputs: Inputs, doubts: Doubts, classes: int) -> _Coder:
+def _looking_up(plan: Plan, doubts: Doubts | None, classes: int) -> _Coder:
     def of_mask(mask: values.Lists) -> values.Lists:
-        _check_mask(mask, classes, inputs.sides["mask"].name)
+        _check_mask(mask, classes, plan.columns["mask"].name)
         return replace(
             mask, values=np.where(mask.values, np.arange(len(mask.values)) % classes, -1)
         )
@@ -269,9 +284,9 @@ def _looking_up(inputs: Inputs, doubts: Doubts, classes: int) -> _Coder:
     def of_labels(given: values.Lists) -> values.Lists:
         return labels.positions(given, values.Lists(np.empty(0), np.full(len(given), classes)))
 
-    if "mask" in inputs.sides:
+    if not plan.marking.labels:
         return _Coder(of_mask)
-    labels = Labels(inputs, doubts)
+    labels = LabelMarker(plan.marking.labels, doubts)
     return _Coder(of_labels, labels.check_end)
 
 
@@ -285,54 +300,69 @@ def _contradiction(origins: list[Report]) -> MepError:
     )
 
 
-def repair(embeddings: str, progress: Progress = no_progress, **options: Any) -> Report:
-    """`options` are those of the command line."""
-    started, margin = time.perf_counter(), options["margin"]
+def _kept(job: Job, keep: str) -> Sources:
+    first = parse_source(keep, job.first)
+    return locate(
+        Job(command="repair", first=first, positives=None, hints=job.hints, shares_hints=True)
+    )
+
+
+def repair(
+    job: Job,
+    options: RepairOptions,
+    output: str | None,
+    run: RunOptions,
+    all_splits: bool = False,
+    dry_run: bool = False,
+    progress: Progress = no_progress,
+) -> Report:
+    started, margin = time.perf_counter(), options.margin
     fitting.check_options(margin=margin)
-    sources = sources_of("repair", embeddings, options)
-    check_one_split(sources.first, options.get("all_splits", False))
-    inputs = [sources]
-    if "keep" not in options:
-        refuse(options, "give_way", "is for the rows of --keep. Add that, or leave it out.")
-    if "keep" in options:
-        keep = parse_source(options["keep"], sources.first)
-        sources = replace(sources, shares_hints=True)
-        same = {key: getattr(sources, key) for key in ("hints", "shares_hints", "spelling")}
-        inputs.append(Sources(first=keep, are_vectors=True, **same))
-    path = _output_path(options, sources.sides["dot"], "mended", *inputs)
-    tools, ran_on, notes = _tools(options, progress)
+    if options.keep is None:
+        refuse("is for the rows of --keep. Add that, or leave it out.", give_way=options.give_way)
+    kept = [] if options.keep is None else [_kept(job, options.keep)]
+    sources = locate(replace(job, shares_hints=bool(kept)))
+    path = _output_path(output, sources["dot"], "mended", sources, *kept)
+    check_one_split(sources.first, all_splits)
+    if dry_run:
+        report = dry_run_report(sources, partial(_head_output, path))
+        report["inputs"] += [dry_run_report(each)["inputs"][0] | {"use": "keep"} for each in kept]
+        return report
+    tools, ran_on, notes = _tools(run, progress)
     rows, heads = _Rows(), list[tuple[repairing.Head, HeadNotes]]()
 
-    def coding(inputs: Inputs, doubts: Doubts) -> _Coder:
+    def coding(plan: Plan, doubts: Doubts | None) -> _Coder:
         if not heads:
-            heads.append(_stored_head(inputs))
-            rows.vectors = Vectors(heads[0][0].weight.shape[1], f"each class of {options['dot']}")
-        return _looking_up(inputs, doubts, len(heads[0][0].weight))
+            heads.append(_stored_head(plan))
+            rows.vectors = Vectors(
+                heads[0][0].weight.shape[1], f"each class of {job.others['dot'].typed}"
+            )
+        return _looking_up(plan, doubts, len(heads[0][0].weight))
 
-    with open_output(path) as output:
+    with open_output(path) as file:
         notes += rows.read(sources, coding, progress)
         if not (mended := len(rows.vectors)):
-            raise MepError(f"{embeddings}: no row has a label, so there is nothing to mend.")
+            raise MepError(f"{job.first.typed}: no row has a label, so there is nothing to mend.")
         (old, head), *_ = heads
         rows.columns = tuple(head.columns or rows.columns)
-        for kept in inputs[1:]:
-            notes += rows.read(kept, None, progress)
-            check_hints_apply(sources.hints, rows.files)
+        for each in kept:
+            notes += rows.read(each, None, progress)
+            check_hints_apply(job.hints, rows.files)
         labels = rows.labels(np.arange(len(old.weight)))
         try:
-            whole, cosine = rows.vectors.whole(), options.get("give_way")
+            whole, cosine = rows.vectors.whole(), options.give_way
             found = repairing.repair(old, whole, labels, margin / (head.scale or 1), tools, cosine)
         except repairing.Contradiction as error:
             raise _contradiction(rows.origins(error.rows.tolist())) from None
         arrays = {key: array for key, array in found.head._asdict().items() if array is not None}
         for part in whole_file(arrays, head.metadata()):
-            output.write(part)
+            file.write(part)
     kept_rows = len(rows.vectors) - mended - len(found.gave_way)
     if found.rows_short and not kept_rows:
         fix = "Give rows whose answers must stay to --keep."
         notes.append(warning(f"no rows were kept, so any other answer may have changed. {fix}"))
     return {
-        "input": embeddings,
+        "input": job.first.typed,
         "output": path,
         "rows": mended + rows.skipped,
         "rows_skipped": rows.skipped,

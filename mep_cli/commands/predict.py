@@ -1,33 +1,38 @@
 """`predict`: each row's best classes under a linear head."""
 
 import time
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from mep_cli.commands.reports import Report, check_apart, gather_notes, read_whole, sources_of
-from mep_cli.environment import keep_freed_memory
-from mep_cli.files.results import Placing
-from mep_cli.rows.batches import Batches
+from mep_cli.commands.reports import Report, gather_notes
+from mep_cli.commands.stages import overlapped
+from mep_cli.commands.writing import Target
+from mep_cli.engine.choice import products_on
+from mep_cli.files import lists
+from mep_cli.job.job import Job
+from mep_cli.job.options import OutputOptions
+from mep_cli.plan.destination import Destination
+from mep_cli.plan.output import OutputPlan, new_result, table_output
+from mep_cli.plan.plan import Plan
+from mep_cli.plan.planner import open_plan
+from mep_cli.plan.sources import Sources
 from mep_cli.rows.chunk import Batch, Chunk
-from mep_cli.rows.destination import parse_destination
-from mep_cli.rows.engine import products_on
-from mep_cli.rows.inputs import Inputs, open_inputs
-from mep_cli.rows.marks import own_top
-from mep_cli.rows.sources import Sources
-from mep_cli.rows.stages import Progress, no_progress, overlapped
-from mep_cli.rows.table import NewColumn, values_beside, writing_table
+from mep_cli.rows.top import own_top
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.heads import check_finite
-from mep_cli.rules.notes import Note
+from mep_cli.rules.progress import Progress, no_progress
+from mep_cli.shards.outlet import Outlet
+from mep_cli.shards.pairing import locate
+from mep_cli.shards.task import RowWriter, Summary
 
 
 @np.errstate(all="ignore")
-def _answers(inputs: Inputs, batch: Batch, chunk: Chunk, top: int) -> list[np.ndarray]:
+def _answers(plan: Plan, batch: Batch, chunk: Chunk, top: int) -> list[np.ndarray]:
     """The best classes, their probabilities and the gaps. Of equal scores the first is better."""
-    scores, name, numbers = chunk.scores, inputs.first.name, batch.rows.first_row + chunk.rows
+    scores, name, numbers = chunk.scores, plan.first.name, batch.rows.first_row + chunk.rows
     if not np.isfinite(highest := scores.max(axis=1, keepdims=True)).all():
         assert chunk.embeddings is not None
         check_finite(chunk.embeddings, name, numbers)
@@ -38,62 +43,89 @@ def _answers(inputs: Inputs, batch: Batch, chunk: Chunk, top: int) -> list[np.nd
     order = np.argsort(-np.take_along_axis(scores, best, 1), kind="stable")
     best = np.take_along_axis(best, order, 1)
     leading = np.take_along_axis(scores, best, 1)
-    head = inputs.sources.head
-    odds = np.exp((scores - highest) / ((head and head.temperature) or 1))
+    odds = np.exp((scores - highest) / ((plan.head and plan.head.temperature) or 1))
     probabilities = np.take_along_axis(odds, best[:, :top], 1) / odds.sum(axis=1, keepdims=True)
     return [best[:, :top], probabilities, leading[:, 0] - leading[:, 1]]
 
 
 def _predicted(
-    inputs: Inputs, placing: Placing, top: int | None, batch: Batch
+    plan: Plan, output: OutputPlan, top: int | None, batch: Batch
 ) -> tuple[list[pa.RecordBatch], int]:
-    parts = [_answers(inputs, batch, chunk, top or 1) for chunk in batch.chunks]
-    nothing = [np.empty((0, top or 1), int), np.empty((0, top or 1), inputs.dtype)]
-    columns = zip([*nothing, np.empty(0, inputs.dtype)], *parts, strict=True)
-    best, probabilities, gaps = map(np.concatenate, columns)
-    best = inputs.class_ids.at(best) if inputs.class_ids else best
+    parts, dtype = (
+        [_answers(plan, batch, chunk, top or 1) for chunk in batch.chunks],
+        plan.inputs.dtype,
+    )
+    nothing = [np.empty((0, top or 1), int), np.empty((0, top or 1), dtype), np.empty(0, dtype)]
+    best, probabilities, gaps = map(np.concatenate, zip(nothing, *parts, strict=True))
+    best = plan.classes.ids.at(best) if plan.classes.ids else best
     answers = (best, probabilities, gaps) if top else (best[:, 0], probabilities[:, 0], gaps)
-    new = list(map(batch.column_of, [*answers, *values_beside(inputs, batch)]))
-    return list(placing.batches(batch.aligned.carried, new)), len(batch.rows)
+    columns = [batch.nested(lists.from_dense(each)) for each in answers]
+    return output.unfolded(batch, columns), len(batch.rows)
 
 
-def predict(embeddings: str, progress: Progress = no_progress, **options: Any) -> Report:
-    """`options` are those of the command line."""
-    started, top = time.perf_counter(), options.pop("top", None)
-    sources = sources_of("predict", embeddings, options)
-    destination = parse_destination(options.get("output"), options.get("to"), is_dataset=False)
-    if sources.first.is_dataset and not destination.path:
-        raise MepError(f"{embeddings}: is a dataset. Name one file for its answers with -o.")
-    check_apart(destination.path, sources)
-    keep_freed_memory()
-    report: Report = {"input": embeddings, "rows": 0, "classes": None, "device": None}
+def _answers_output(plan: Plan, destination: Destination, top: int | None) -> OutputPlan:
+    matrix, ids, dtype, first = plan.classes.matrix, plan.classes.ids, plan.inputs.dtype, plan.first
+    assert matrix
+    if (classes := len(matrix.vectors)) < (top or 0):
+        raise MepError(f"{matrix.name}: has only {classes:,} classes. Lower --top.")
+    rows = plan.shapes.scores[:-1] or (1,)
+    shape = (*rows, top) if top else rows
+    prediction = new_result(
+        first, "prediction", ids.at(slice(0)).dtype if ids else np.dtype(np.int64), shape
+    )
+    results = [
+        replace(prediction, drops_origin=True),
+        new_result(first, "probability", dtype, shape),
+        new_result(first, "gap", dtype, rows),
+    ]
+    return table_output(plan, destination, "answers", results)
 
-    def work(sources: Sources, shard: str | None, progress: Progress) -> list[Note]:
-        with open_inputs(sources) as inputs:
-            assert inputs.matrix
-            if (classes := len(inputs.matrix.vectors)) < (top or 0):
-                raise MepError(f"{inputs.matrix.name}: has only {classes:,} classes. Lower --top.")
-            of_ids = inputs.class_ids.at(slice(0)).dtype if inputs.class_ids else np.dtype(np.int64)
-            new = {
-                "prediction": NewColumn(of_ids, top),
-                "probability": NewColumn(inputs.dtype, top),
-            }
-            dropped = {column.place for column in inputs.first.columns if not column.path}
-            placing = table.start(inputs, shard, new | {"gap": NewColumn(inputs.dtype)}, dropped)
-            batches, rows = Batches(inputs, inputs.dtype, carried=placing.carried), 0
-            device = products_on(options.get("device", "auto"))
-            batches.multiply = device.multiplier_for(inputs.matrix)
-            with overlapped(inputs, batches, partial(_predicted, inputs, placing, top)) as done:
-                for parts, count in done:
-                    table.write(parts, inputs.first.file.name)
-                    progress(rows := rows + count, inputs.rows)
-        report.update(rows=report["rows"] + rows, classes=classes, device=device.name)
-        return [*inputs.notes, *placing.notes]
 
-    with writing_table(destination, "answers") as table:
-        notes = read_whole(sources, work, progress)
-    return report | {
-        "output": table.path,
+def predict_file(
+    top: int | None, device: str, sources: Sources, outlet: Outlet, progress: Progress
+) -> Summary:
+    with open_plan(sources) as plan:
+        output = _answers_output(plan, outlet.destination, top)
+        summary = Summary(plan.first.name, output.path)
+        with outlet.writing(plan, output) as write:
+            products = products_on(device)
+            batches = plan.batches(reading=output.reading, products=products)
+            with overlapped(plan, batches, partial(_predicted, plan, output, top)) as answered:
+                for lines, rows in answered:
+                    write(lines)
+                    summary.counts[0] += rows
+                    progress(int(summary.counts[0]), plan.shapes.rows)
+    summary.notes = [*plan.notes, *output.placing.notes]
+    summary.facts = {"classes": batches.classes, "device": products.name}
+    return summary
+
+
+def predict(
+    job: Job,
+    top: int | None,
+    output: OutputOptions,
+    device: str,
+    dry_run: bool = False,
+    progress: Progress = no_progress,
+) -> Report:
+    started = time.perf_counter()
+    writer = RowWriter(
+        write=partial(predict_file, top, device),
+        output_of=partial(_answers_output, top=top),
+        check_engine=partial(products_on, device),
+        options={"content": "answers", "top": top},
+        needs="a table",
+        adds_columns=True,
+    )
+    target = Target.of(locate(job), writer, output)
+    if dry_run:
+        return target.dry_run()
+    summary, of_dataset = target.write(progress)
+    return {
+        "input": job.first.typed,
+        "output": summary.output,
+        "rows": int(summary.counts[0]),
+        **{name: summary.facts.get(name) for name in ("classes", "device")},
         "seconds": round(time.perf_counter() - started, 3),
-        "notes": gather_notes(notes, 0, 0, 0),
-    }
+        "notes": gather_notes(summary.notes, 0, 0, 0),
+    } | of_dataset

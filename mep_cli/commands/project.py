@@ -1,174 +1,152 @@
 """`project`, for a file, a stream or a dataset."""
 
 import time
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
-from mep_cli.commands.reports import Report, gather_notes, refuse, sources_of, with_matches
-from mep_cli.environment import keep_freed_memory
+import numpy as np
+import pyarrow as pa
+
+from mep_cli.commands.reports import Report, gather_notes, with_matches
+from mep_cli.commands.stages import overlapped
+from mep_cli.commands.writing import Target
+from mep_cli.engine.choice import Engine, engine_for
 from mep_cli.files import paths
-from mep_cli.files.formats import writing_to
-from mep_cli.files.results import Placing
-from mep_cli.rows.batches import Batches, read_labels
-from mep_cli.rows.destination import Destination, parse_destination, resolve
-from mep_cli.rows.engine import engine_for
-from mep_cli.rows.evidence import Doubts
-from mep_cli.rows.inputs import Inputs, open_inputs
+from mep_cli.job.job import Job
+from mep_cli.job.options import OutputOptions, ProjectionOptions, RunOptions
+from mep_cli.job.parse import operation_of
+from mep_cli.plan.output import OutputPlan, projected_output
+from mep_cli.plan.plan import Plan
+from mep_cli.plan.planner import open_plan
+from mep_cli.plan.sources import Sources
+from mep_cli.rows.batches import Batches
+from mep_cli.rows.chunk import Batch
 from mep_cli.rows.matches import COUNTED
-from mep_cli.rows.size import Announce, announce_size
-from mep_cli.rows.solve import TRUNCATED, Operation, Solver, Summary, query_column, results_of
-from mep_cli.rows.sources import Sources
-from mep_cli.rows.stages import Progress, no_progress, overlapped
+from mep_cli.rows.solve import TRUNCATED, Solver, cut_for
 from mep_cli.rules.dtypes import FLOAT64
-from mep_cli.rules.errors import MepError
-from mep_cli.rules.movement import Movement
-from mep_cli.shards.one_table import check_qrels
+from mep_cli.rules.operation import Operation
+from mep_cli.rules.progress import Announce, Progress, no_progress
+from mep_cli.shards.outlet import Outlet
+from mep_cli.shards.pairing import locate
+from mep_cli.shards.task import RowWriter, Summary
 
-_OF_THE_OPERATION = (
-    "lower_is_better",
-    "norm",
-    "levels",
-    "sparse",
-    "dtype",
-    "device",
-    "kernel",
-    "chunk_rows",
-)
+_FACTS = ("format", "dtype", "classes", "kernel", "vector_path", "device")
 
 
-def _settle_doubts(inputs: Inputs) -> None:
-    """A stream cannot take rows back, so labels that may refuse them all are read beforehand."""
-    doubts = Doubts(inputs)
-    doubts.check_start()
-    if doubts.need_labels and all(map(paths.is_file, inputs.sources.paths)):
-        with open_inputs(inputs.sources) as again:
-            read_labels(again, doubts)
-        doubts.check_end()
+def solving(
+    plan: Plan, operation: Operation, output: OutputPlan, engine: Engine
+) -> tuple[Batches, Callable[[Batch], tuple[list[pa.RecordBatch], np.ndarray]]]:
+    """The folded batches, and what solves one and unfolds it. That also counts its rows."""
+    operation = replace(operation, movement=plan.views.movement(operation.movement))
+    solver = Solver(plan.inputs, operation, engine.solve, plan.views.unfold_chunk)
+
+    def solve(batch: Batch) -> tuple[list[pa.RecordBatch], np.ndarray]:
+        columns, counts = solver(batch)
+        return output.unfolded(batch, columns), counts
+
+    return plan.batches(cut_for(operation, output.dtype), output.reading, engine.products), solve
 
 
 def project_file(
-    sources: Sources,
-    operation: Operation,
-    destination: Destination,
-    progress: Progress = no_progress,
-    announce: Announce | None = None,
+    operation: Operation, run: RunOptions, sources: Sources, outlet: Outlet, progress: Progress
 ) -> Summary:
-    with open_inputs(sources) as inputs:
-        results, metadata = results_of(inputs, operation, destination.added_name)
-        path, format_ = resolve(destination, results, metadata)
-        paths.check_not_an_input(path, [f for s in sources.all.values() for f in s.files])
-        if announce:
-            announce_size(inputs, operation, format_, announce)
-        if paths.is_stream(path) and not destination.is_shard:
-            _settle_doubts(inputs)
-        if not format_.is_table:
-            inputs.read_by_rows()
-        elif inputs.axis != -1 and not inputs.axes["first"]:
-            raise MepError(f"{path}: with --axis 0, the results are no table. Write .npy or .npz.")
-        else:
-            results += query_column(inputs, results[0])
-        placing, dtype = Placing(results, metadata, format_), results[0].dtype
-        summary = Summary(inputs.first.name, path, dtype=dtype.name, format=format_.name)
-        with writing_to(path, format_, placing.layout, not destination.is_shard) as (
-            writer,
-            output,
-        ):
-            batches = Batches(
-                inputs,
-                dtype,
-                move=operation.movement.move,
-                projection=(operation.margin, operation.norm),
-                chunk_rows=operation.chunk_rows,
-                carried=placing.carried,
-                keeps_entries=operation.request.targets,
-                needs=operation.needs,
-            )
+    with open_plan(sources) as plan:
+        output = projected_output(plan, outlet.destination, operation, run.chunk_rows)
+        _settle_doubts(plan, sources, output)
+        summary = Summary(plan.first.name, output.path)
+        with outlet.writing(plan, output) as write:
             # JAX is slow to import, so not before all that can be refused without it.
-            has_float64 = FLOAT64 in (dtype, inputs.matrix and inputs.dtype)
-            engine = engine_for(operation.device, operation.kernel, has_float64)
-            # On a CPU, NumPy multiplies all but the whole rows of a matrix that is held.
-            products, matrix = engine.products, inputs.matrix
-            if matrix and not (products.is_cpu and (batches.has_shortlists or not matrix.is_held)):
-                batches.multiply = products.multiplier_for(matrix)
-                batches.search = products.search_for(matrix) if batches.has_shortlists else None
-            solver = Solver(inputs, operation, results, placing, engine.solve)
-            with overlapped(inputs, batches, solver) as solved:
-                for parts, counts in solved:
-                    for part in parts:
-                        writer.write(part)
+            engine = engine_for(run.device, run.kernel, _needs_float64(plan, output))
+            batches, solve = solving(plan, operation, output, engine)
+            with overlapped(plan, batches, solve) as solved:
+                for lines, counts in solved:
+                    write(lines)
                     summary.counts += counts
-                    progress(int(summary.counts[:TRUNCATED].sum()), inputs.rows)
-            batches.check_chunks()
-            writer.finish()
-            inputs.watch.check()  # Some writers copy from the input as they finish.
-    summary.classes, summary.written = batches.classes, output.identity
-    summary.matches += batches.matches.counts if batches.matches else 0
-    summary.kernel, summary.device = engine.kernel, engine.products.name
-    summary.vector_path = engine.vector_path or None
-    summary.notes = [*inputs.notes, *placing.notes, *filter(None, [engine.note])]
+                    progress(int(summary.counts[:TRUNCATED].sum()), plan.shapes.rows)
+    return _completed(summary, plan, output, batches, engine)
+
+
+def _settle_doubts(plan: Plan, sources: Sources, output: OutputPlan) -> None:
+    """A stream cannot take rows back, so labels that may refuse them all are read beforehand."""
+    doubts, can_read_again = plan.doubts(), all(map(paths.is_file, sources.paths))
+    if doubts and doubts.need_labels and can_read_again and paths.is_stream(output.path):
+        with open_plan(sources) as again:
+            again.read_labels(doubts)
+        doubts.check_end()
+
+
+def _needs_float64(plan: Plan, output: OutputPlan) -> bool:
+    return FLOAT64 in (output.dtype, plan.classes.matrix and plan.inputs.dtype)
+
+
+def _completed(
+    summary: Summary, plan: Plan, output: OutputPlan, batches: Batches, engine: Engine
+) -> Summary:
+    summary.matches += [batches.marker.counted.get(name, 0) for name in COUNTED]
+    summary.notes = [*plan.notes, *output.placing.notes, *filter(None, [engine.note])]
+    summary.facts = {
+        "format": output.format.name,
+        "dtype": output.dtype.name,
+        "classes": batches.classes,
+        "kernel": engine.kernel,
+        "vector_path": engine.vector_path or None,
+        "device": engine.products.name,
+    }
     return summary
 
 
+def _writer(operation: Operation, run: RunOptions, has_vectors: bool) -> RowWriter:
+    movement = operation.movement
+    return RowWriter(
+        write=partial(project_file, operation, run),
+        output_of=partial(projected_output, operation=operation),
+        check_engine=partial(engine_for, run.device, run.kernel),
+        options={
+            "margin": operation.margin,
+            "norm": operation.norm,
+            "levels": operation.levels or None,
+            "sparse": operation.sparse,
+            "dtype": operation.dtype,
+            "on_invalid": "keep" if operation.keep_invalid else None,
+            "move": None if movement.move == "both" else movement.move,
+            "bounds": f"{movement.low} {movement.high}" if movement.has_bounds else None,
+        },
+        needs="names" if operation.sparse else "any format",
+        adds_columns=has_vectors or bool(operation.sparse),
+    )
+
+
 def project(
-    scores: str,
+    job: Job,
+    projection: ProjectionOptions,
+    output: OutputOptions,
+    run: RunOptions,
+    dry_run: bool = False,
     progress: Progress = no_progress,
     announce: Announce | None = None,
-    **options: Any,
 ) -> Report:
-    """`options` are those of the command line. `announce` gets what is to be said beforehand."""
-    started = time.perf_counter()
-    if "margin" not in options and "row_margins" not in options:
-        raise MepError("give the margin with --margin, or one for each row with --row-margins.")
-    sources = sources_of("project", scores, options)
-    if not (is_dataset := sources.first.is_dataset):
-        why = "is for datasets. Give a folder or a glob of shards, or leave it out."
-        refuse(options, "resume shard scheduler", why)
-    operation = Operation(
-        margin=options.get("margin"),
-        movement=Movement.of(options.get("move", "both"), options.get("bounds")),
-        keep_invalid=options.get("on_invalid") == "keep",
-        **{name: options[name] for name in _OF_THE_OPERATION if name in options},
-    )
-    destination = parse_destination(options.get("output"), options.get("to"), is_dataset)
-    if sources.held:
-        keep_freed_memory()  # Each tile of scores is a new array.
-    of_dataset: Report = {}
-    if is_dataset:
-        from mep_cli.shards.folder import project_dataset
-
-        summary, of_dataset = project_dataset(
-            sources,
-            operation,
-            destination,
-            project_file,
-            resume=options.get("resume", False),
-            shard=options.get("shard"),
-            scheduler=options.get("scheduler"),
-            progress=progress,
-            announce=announce,
-        )
-    else:
-        check_qrels([sources], open_inputs)
-        summary = project_file(sources, operation, destination, progress, announce)
+    started, operation = time.perf_counter(), operation_of(projection, job)
+    sources = locate(job)
+    target = Target.of(sources, _writer(operation, run, sources.has_vectors), output)
+    if dry_run:
+        return target.dry_run()
+    summary, of_dataset = target.write(progress, announce)
     meeting, moved, skipped, invalid, truncated = summary.counts.tolist()
     rows = meeting + moved + skipped + invalid
     report = {
         "input": summary.input,
         "output": summary.output,
-        "format": summary.format,
         "content": "levels" if operation.levels else "targets",
         "sparse": operation.sparse,
         "margin": operation.margin,
         "norm": operation.norm,
-        "dtype": summary.dtype,
-        "classes": summary.classes,
         "rows": rows,
         "rows_moved": moved,
         "rows_skipped": skipped,
         "rows_invalid": invalid,
         "rows_truncated": truncated,
-        "kernel": summary.kernel,
-        "vector_path": summary.vector_path,
-        "device": summary.device,
+        **{name: summary.facts.get(name) for name in _FACTS},
         "seconds": round(time.perf_counter() - started, 3),
         "notes": gather_notes(summary.notes, rows, skipped, invalid),
     } | of_dataset

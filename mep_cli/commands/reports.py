@@ -1,48 +1,27 @@
 """What the reports of all commands have in common."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from mep_cli.files import paths
-from mep_cli.rows.head import check_scale
-from mep_cli.rows.inputs import open_inputs
+from mep_cli.plan.describe import describe
+from mep_cli.plan.plan import Plan
+from mep_cli.plan.planner import open_plan
+from mep_cli.plan.sources import Sources
 from mep_cli.rows.matches import COUNTED
-from mep_cli.rows.qrels import read_qrels
-from mep_cli.rows.sources import Sources, parse_sources
-from mep_cli.rows.stages import Progress
-from mep_cli.rules.dtypes import dtype_named, working_dtype
 from mep_cli.rules.errors import MepError
-from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.notes import Note, warning
 from mep_cli.shards.listing import would_hold
-from mep_cli.shards.pairing import with_whole_datasets
-from mep_cli.shards.running import read_all
+from mep_cli.shards.one_table import Opener
+from mep_cli.shards.pairing import list_shards
 
 Report = dict[str, Any]  # What --json prints.
 
 
-def sources_of(command: str, first: str, options: Mapping[str, Any]) -> Sources:
-    """Also checks the margins, of which `stats` may have several."""
-    margins = options.get("margin")
-    if margins is not None and "row_margins" in options:
-        raise MepError("give --margin or --row-margins, and not both.")
-    dtype = options.get("dtype") if command == "project" else None
-    enforced_margin(
-        0 if margins is None else margins, working_dtype(dtype_named(dtype or "float64"))
-    )
-    check_scale(options.get("scale"), "--scale")
-    sources = parse_sources(first, options, command)
-    if qrels := sources.qrels:
-        least = options.get("min_grade", 1)
-        judged = read_qrels(qrels.path, qrels.name, least, sources.hints.encoding)
-        sources = replace(sources, judged=judged)
-    return with_whole_datasets(sources)
-
-
 def with_matches(report: Report, sources: Sources, counts: Mapping[str, int]) -> Report:
     """What the qrels have and the rows lack, and the other way round."""
-    if not sources.judged:
+    if not sources.qrels:
         return report
     judged, without, positives, found = (int(counts[name]) for name in COUNTED)
     missing = {
@@ -50,7 +29,7 @@ def with_matches(report: Report, sources: Sources, counts: Mapping[str, int]) ->
         "rows_without_positive": (without, "Queries whose positives are all missing"),
         "positives_missing": (positives - found, "Positives missing from their query's documents"),
         "queries_missing": (
-            max(0, len(sources.judged.positives) - judged),
+            max(0, len(sources.qrels.positives) - judged),
             "Queries that only the qrels have",
         ),
     }
@@ -59,37 +38,41 @@ def with_matches(report: Report, sources: Sources, counts: Mapping[str, int]) ->
     return report | {"notes": [*report["notes"], *notes]}
 
 
+def dry_run_report(
+    sources: Sources,
+    output_of: Callable[[Plan], Mapping[str, object] | None] = lambda plan: None,
+    open_: Opener = open_plan,
+) -> Report:
+    """The plan of a file, or of a dataset's first shard that has rows."""
+
+    def described(own: Sources) -> Report:
+        with open_(own) as plan:
+            plan.check_start()
+            output = output_of(plan)
+            return describe(plan, own.has_vectors) | {"output": output, "notes": plan.notes}
+
+    report: Report = {"dry_run": True, "input": sources.first.path, "shards": None}
+    if not sources.first.is_dataset:
+        return report | described(sources)
+    _, shards, notes = list_shards(sources)
+    for shard in shards:
+        if found := shard.unless_empty(partial(described, shard.sources)):
+            found["unsettled"] += ["whether the other shards are like this one"] * (len(shards) > 1)
+            return report | found | {"shards": len(shards), "notes": [*notes, *found["notes"]]}
+    raise MepError(f"{sources.first.path}: has no rows. Check the path.")
+
+
 def check_apart(output: str | None, sources: Sources) -> None:
     """Of one file that is written for all the inputs."""
-    for source in sources.all.values() if output else ():
-        paths.check_not_an_input(str(output), source.files)
-        if (
-            source.is_dataset
-            and not paths.is_stream(str(output))
-            and would_hold(source.path, str(output))
-        ):
+    if not output:
+        return
+    paths.check_not_an_input(output, sources.files)
+    for at in () if paths.is_stream(output) else sources.by_use.values():
+        if at.is_dataset and would_hold(at.path, output):
             raise MepError(
-                f"{output}: is in the dataset {source.path}, and would be read as a shard of it. "
+                f"{output}: is in the dataset {at.path}, and would be read as a shard of it. "
                 "Write it somewhere else."
             )
-
-
-def read_whole(
-    sources: Sources, work: Callable[[Sources, str | None, Progress], list[Note]], bar: Progress
-) -> list[Note]:
-    """For a result that is of no use without all of a dataset's shards."""
-    notes: list[Note] = []
-    failures, of_dataset = read_all(sources, work, notes.extend, bar, open_inputs)
-    for failure in failures[:1]:
-        raise MepError(failure["error"])
-    return of_dataset + notes
-
-
-def refuse(options: Mapping[str, Any], names: str, why: str) -> None:
-    """No flag is accepted and then ignored."""
-    for name in names.split():
-        if options.get(name) not in (None, False):
-            raise MepError(f"--{name.replace('_', '-')} {why}")
 
 
 def gather_notes(notes: Iterable[Note], rows: int, skipped: int, invalid: int) -> list[Note]:

@@ -7,11 +7,13 @@ import pyarrow as pa
 
 from mep_cli.files import lists
 from mep_cli.files.file import BATCH_BYTES, Column
+from mep_cli.plan.destination import Destination
+from mep_cli.plan.output import new_result, table_output
+from mep_cli.plan.plan import Plan
 from mep_cli.rows.chunk import Batch
 from mep_cli.rows.class_ids import ClassIds
-from mep_cli.rows.inputs import Inputs
+from mep_cli.rows.inputs import USES
 from mep_cli.rows.read import joined
-from mep_cli.rows.table import NewColumn, Table, values_beside
 from mep_cli.rows.values import Lists, as_words
 from mep_cli.rules.dtypes import FLOAT64, is_float
 from mep_cli.rules.notes import Note
@@ -23,24 +25,24 @@ _INT64, _WORDS = np.dtype(np.int64), np.dtype(object)
 Measured = tuple[np.ndarray, Mapping[str, np.ndarray]]
 
 
-def _dropped(inputs: Inputs) -> tuple[set[int], list[str]]:
+def _dropped(plan: Plan) -> tuple[set[int], list[str]]:
     """The places of the columns that are not about one row, and the names of those that no option
     has named."""
-    file, places = inputs.first.file, range(len(inputs.first.file.names))
-    by_entry = {use for use in inputs.all if inputs.extents.get(use, "entry") == "entry"}
-    own = (each for use, each in inputs.all.items() if use in by_entry or "against" in use)
+    file, places = plan.first.file, range(len(plan.first.file.names))
+    by_entry = (use for use in plan.columns if USES[use].extent == "entry")
+    own = (plan.columns[use] for use in by_entry if plan.shapes.extents[use] != "row")
     used = {place for each in own if each.file is file for place in each.places}
     others: set[int] = set()
-    if inputs.is_long:
-        others = set(places) - set(by.places if (by := inputs.sides["by"]).file is file else ())
-    elif len(inputs.shape) > 2 and file.is_table:
+    if key := plan.columns.get("by"):
+        others = set(places) - set(key.places if key.file is file else ())
+    elif len(plan.shapes.scores) > 2 and file.is_table:
         others = {place for place in places if file.kind(Column(place)) == "list"}
     others -= used
     return used | others, [file.names[place] for place in sorted(others)]
 
 
 def _lines_of_rows(batch: Batch) -> np.ndarray:
-    if (lengths := batch.aligned.row_lengths) is not None:
+    if (lengths := batch.aligned.spans) is not None:
         return lists.offsets_of(lengths)[:-1]
     scores = batch.aligned.values.column("first")
     lines = np.arange(len(scores))
@@ -52,36 +54,38 @@ def _lines_of_rows(batch: Batch) -> np.ndarray:
 class RowTable:
     """The part of the table that one file gives."""
 
-    def __init__(self, table: Table, inputs: Inputs, shard: str | None) -> None:
-        self._inputs, self._shard = inputs, shard
-        self._names = inputs.class_ids
-        if inputs.class_names and not (self._names or inputs.first.is_joined):
-            self._names = ClassIds(inputs.first.name, np.array(inputs.class_names, object))
+    def __init__(self, plan: Plan, destination: Destination) -> None:
+        self._plan, self._names, first = plan, plan.classes.ids, plan.first
+        if plan.named.names and not (self._names or first.is_joined):
+            self._names = ClassIds(first.name, np.array(plan.named.names, object))
         of_rivals = self._names.at(slice(0)).dtype if self._names else _INT64
-        if ids := inputs.sides.get("ids"):
+        if ids := plan.columns.get("ids"):
             self._names = None
             of_rivals = _INT64 if is_float(ids.dtype) or np.can_cast(ids.dtype, _INT64) else _WORDS
-        self._new = {"shard": NewColumn(_WORDS, leads=True)} if shard else {}
-        self._new |= {"row": NewColumn(_INT64, leads=True)}
-        file, queries = inputs.first.file, inputs.sides.get("query_ids")
-        if queries and queries.file is not file and "query_id" not in file.names:
-            self._new |= {"query_id": NewColumn(queries.dtype, leads=True)}
-        self._new |= {"gap": NewColumn(FLOAT64), "rival": NewColumn(of_rivals)}
-        if inputs.sources.has_against:
-            self._new |= {"flipped": NewColumn(np.dtype(bool)), "gap_lost": NewColumn(FLOAT64)}
-        dropped, unused = _dropped(inputs)
-        self.placing = table.start(inputs, shard, self._new, dropped)
-        if unused:
-            listed = ", ".join(unused[:5]) + " and more" * (len(unused) > 5)
-            self.placing.notes.append(Note(f"{table.path} lacks {listed}: not one value a row."))
+        leading = ({"shard": _WORDS} if plan.shard else {}) | {"row": _INT64}
+        queries = plan.columns.get("query_ids")
+        if queries and queries.file is not first.file and "query_id" not in first.file.names:
+            leading["query_id"] = queries.dtype
+        self._dtypes = leading | {"gap": FLOAT64, "rival": of_rivals}
+        if "against" in plan.columns or plan.classes.against:
+            self._dtypes |= {"flipped": np.dtype(bool), "gap_lost": FLOAT64}
+        new = [
+            new_result(first, name, dtype, (None,), name in leading)
+            for name, dtype in self._dtypes.items()
+        ]
+        dropped, unused = _dropped(plan)
+        self.output = table_output(plan, destination, "rows", new, dropped)
+        listed = ", ".join(unused[:5]) + " and more" * (len(unused) > 5)
+        lacks = Note(f"{self.output.path} lacks {listed}: not one value a row.")
+        self.notes = [*self.output.placing.notes, *[lacks] * bool(unused)]
 
     def _column(self, name: str, batch: Batch, measured: Sequence[Measured]) -> pa.Array:
         """A row that is skipped or invalid has nulls."""
-        count, dtype = len(batch.rows), self._new[name].dtype
+        count, dtype = len(batch.rows), self._dtypes[name]
         if name in ("shard", "row"):
             numbers = batch.rows.first_row + np.arange(count)
             return lists.from_numpy(
-                numbers if name == "row" else np.full(count, self._shard, object)
+                numbers if name == "row" else np.full(count, self._plan.shard, object)
             )
         if name == "query_id":
             given = Lists.of(batch.aligned.values.column("query_ids"), dtype)
@@ -97,11 +101,11 @@ class RowTable:
 
     def lines(self, batch: Batch, measured: Sequence[Measured]) -> Iterator[pa.RecordBatch]:
         carried = batch.aligned.carried
-        new = [self._column(name, batch, measured) for name in self._new]
-        new += map(lists.from_numpy, values_beside(self._inputs, batch))
-        if carried and (self._inputs.is_long or len(self._inputs.shape) > 2):
+        new = [self._column(name, batch, measured) for name in self._dtypes]
+        new += self.output.copies(batch)
+        if carried and (batch.aligned.spans is not None or len(self._plan.shapes.scores) > 2):
             return self._repeated(joined(carried), _lines_of_rows(batch), new)
-        return self.placing.batches(carried, new)
+        return self.output.placing.batches(carried, new)
 
     def _repeated(
         self, carried: pa.RecordBatch, lines: np.ndarray, new: Sequence[pa.Array]
@@ -110,4 +114,6 @@ class RowTable:
         step = max(1, BATCH_BYTES * len(carried) // max(1, carried.nbytes))
         for start in range(0, len(lines), step):
             own = carried.take(lists.from_numpy(lines[start : start + step]))
-            yield from self.placing.batches([own], [column.slice(start, step) for column in new])
+            yield from self.output.placing.batches(
+                [own], [column.slice(start, step) for column in new]
+            )

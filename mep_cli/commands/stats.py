@@ -2,39 +2,39 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from mep_cli.checks.extremes import Extremes, Marked, out_of_bounds
 from mep_cli.checks.gaps import LADDER, Gaps
-from mep_cli.commands.chart import saving_chart
-from mep_cli.commands.reports import (
-    Report,
-    check_apart,
-    gather_notes,
-    refuse,
-    sources_of,
-    with_matches,
-)
+from mep_cli.commands.chart import check_chart, saving_chart
+from mep_cli.commands.reports import Report, check_apart, dry_run_report, gather_notes, with_matches
 from mep_cli.commands.row_table import RowTable
-from mep_cli.rows.batches import Batches
-from mep_cli.rows.chunk import Batch, Chunk
-from mep_cli.rows.destination import parse_destination
-from mep_cli.rows.inputs import Inputs, open_inputs
-from mep_cli.rows.labels import Unseen
-from mep_cli.rows.shortlist import Needs
-from mep_cli.rows.sources import Sources
-from mep_cli.rows.stages import Progress, no_progress, overlapped
-from mep_cli.rows.table import Table, writing_table
+from mep_cli.commands.stages import overlapped
+from mep_cli.job.job import Job
+from mep_cli.job.options import StatsOptions
+from mep_cli.job.parse import check_margins
+from mep_cli.plan.describe import describe_output
+from mep_cli.plan.destination import parse_destination
+from mep_cli.plan.plan import Plan
+from mep_cli.plan.planner import open_plan
+from mep_cli.plan.sources import Sources
+from mep_cli.products.shortlist import Needs
+from mep_cli.rows.chunk import Batch, Chunk, Cut
+from mep_cli.rows.class_ids import ClassIds
+from mep_cli.rows.positions import LabelMarker
 from mep_cli.rules.dtypes import working_dtype
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.movement import Movement
 from mep_cli.rules.notes import Note, warning
+from mep_cli.rules.progress import Progress, no_progress
+from mep_cli.rules.spelling import refuse
+from mep_cli.shards.outlet import Outlet
+from mep_cli.shards.pairing import locate
 from mep_cli.shards.running import read_all
 
 _WORST = 10
@@ -86,7 +86,7 @@ def _plain(value: object) -> object:
 
 
 def _lowest_rows(
-    inputs: Inputs, batch: Batch, chunk: Chunk, marked: Marked, seen: Extremes
+    class_ids: ClassIds | None, batch: Batch, chunk: Chunk, marked: Marked, seen: Extremes
 ) -> Iterator[Report]:
     """With the columns of their least positive and greatest negative, and any ids and keys."""
     gaps, keys = seen.gap()[0], batch.aligned.keys
@@ -103,7 +103,7 @@ def _lowest_rows(
         if chunk.columns is not None:
             ends = {end: int(chunk.columns[index, at]) for end, at in ends.items()}
         low: Report = {"row": batch.rows.first_row + row, "gap": float(gaps[index]), **ends}
-        own = ids[index] if ids is not None else inputs.class_ids.ids if inputs.class_ids else None
+        own = ids[index] if ids is not None else class_ids.ids if class_ids else None
         low |= {} if keys is None else {"key": _plain(keys[row])}
         yield low | {f"{end}_id": _plain(own[at]) for end, at in ends.items() if own is not None}
 
@@ -138,8 +138,7 @@ def _rivals(chunk: Chunk, marked: Marked, seen: Extremes) -> np.ndarray:
 def _measure(
     margins: Sequence[float],
     movement: Movement,
-    inputs: Inputs,
-    shard: str | None,
+    plan: Plan,
     table: RowTable | None,
     batch: Batch,
 ) -> tuple[Stats, Iterable[pa.RecordBatch]]:
@@ -150,7 +149,8 @@ def _measure(
         (gaps, errors), counted = seen.gap(), ~seen.skipped & ~seen.invalid
         stats.gaps.add(gaps[counted], errors[counted])
         stats.worst += [
-            {"shard": shard} | low for low in _lowest_rows(inputs, batch, chunk, marked, seen)
+            {"shard": plan.shard} | low
+            for low in _lowest_rows(plan.classes.ids, batch, chunk, marked, seen)
         ]
         flags = {"skipped": seen.skipped, "invalid": seen.invalid, "right": counted & (gaps > 0)}
         if chunk.placed:
@@ -173,38 +173,34 @@ def _measure(
     return stats, table.lines(batch, measured) if table else ()
 
 
-def _stats_file(
+def stats_file(
     margins: Sequence[float],
-    movement: Movement,
-    table: Table | None,
+    asked: Movement,
+    outlet: Outlet | None,
     sources: Sources,
-    shard: str | None,
     progress: Progress,
 ) -> Stats:
     stats = Stats.empty(margins)
-    with open_inputs(sources) as inputs:
-        if movement.move != "both" and not inputs.sources.ids:
+    with open_plan(sources) as plan, ExitStack() as stack:
+        if asked.move != "both" and "ids" not in plan.columns:
             raise MepError(f"--move {_NO_GAP_CHANGES}")
-        inputs.read_by_rows()
-        unseen, needs = Unseen(), Needs(low=movement.low)
-        own = RowTable(table, inputs, shard) if table else None
-        carried = own.placing.carried if own else ()
-        batches = Batches(
-            inputs, inputs.dtype, move=movement.move, carried=carried, needs=needs, unseen=unseen
-        )
-        measure = partial(_measure, margins, movement, inputs, shard, own)
-        with overlapped(inputs, batches, measure) as parts:
+        movement, table, write = plan.views.movement(asked), None, None
+        if outlet:
+            table = RowTable(plan, outlet.destination)
+            write = stack.enter_context(outlet.writing(plan, table.output))
+        cut = Cut(dtype=plan.inputs.dtype, move=movement.move, needs=Needs(low=movement.low))
+        batches = plan.batches(cut, table.output.reading if table else None)
+        with overlapped(plan, batches, partial(_measure, margins, movement, plan, table)) as parts:
             for part, lines in parts:
                 stats.add(part)
-                if table:
-                    table.write(lines, inputs.first.file.name)
-                progress(stats.counts["rows"], inputs.rows)
-        batches.check_chunks()
-    stats.notes += own.placing.notes if own else []
-    stats.notes += inputs.notes
-    stats.counts.update(batches.matches.counted if batches.matches else {})
-    stats.unseen += unseen.labels
-    stats.counts.update(unseen=unseen.rows, skipped=-unseen.rows)
+                if write:
+                    write(lines)
+                progress(stats.counts["rows"], plan.shapes.rows)
+    stats.notes += [*(table.notes if table else ()), *plan.notes]
+    stats.counts.update(batches.marker.counted)
+    if isinstance(marker := batches.marker, LabelMarker):
+        stats.unseen += marker.unseen.labels
+        stats.counts.update(unseen=marker.unseen.rows, skipped=-marker.unseen.rows)
     return stats
 
 
@@ -213,21 +209,25 @@ def _quantiles(gaps: Gaps) -> dict[str, float]:
     return dict(zip(_QUANTILES, found, strict=False))
 
 
-def _by_margin(found: Stats, margins: Sequence[float], sources: Sources) -> Iterator[Report]:
+def _compares(job: Job) -> bool:
+    return job.has("against") or job.has("against_dot")
+
+
+def _by_margin(found: Stats, margins: Sequence[float], job: Job) -> Iterator[Report]:
     """By default, round margins of the size of the gaps, and of the size of those that flip."""
     gaps, flipped = found.gaps, found.flipped
     counted: list[tuple[float | None, int, int]] = [
         (None, found.counts["meeting_own"], found.counts["flipped_beyond_own"])
     ]
-    if not sources.row_margins:
+    if not job.has("row_margins"):
         sweep = margins or sorted({*gaps.sweep(), *(flipped.sweep() if flipped.count else ())})
         counted = [(m, gaps.rows_meeting(m), flipped.rows_meeting(m)) for m in sweep]
     for margin, rows, flips in counted:
         entry = {"margin": margin, "rows": rows, "share": rows / gaps.count}
-        yield entry | {"rows_flipped": flips} if sources.has_against else entry
+        yield entry | {"rows_flipped": flips} if _compares(job) else entry
 
 
-def _report(found: Stats, margins: Sequence[float], movement: Movement, sources: Sources) -> Report:
+def _report(found: Stats, margins: Sequence[float], movement: Movement, job: Job) -> Report:
     gaps, counts = found.gaps, found.counts
     edges, heights = gaps.histogram(bins=20) if gaps.count else np.empty((2, 0))
     report: Report = {
@@ -237,7 +237,7 @@ def _report(found: Stats, margins: Sequence[float], movement: Movement, sources:
         "rows_right": counts["right"],
         "quantiles": _quantiles(gaps),
         "histogram": {"edges": edges.tolist(), "counts": heights.tolist()},
-        "margins": list(_by_margin(found, margins, sources)) if gaps.count else [],
+        "margins": list(_by_margin(found, margins, job)) if gaps.count else [],
         "worst": found.worst,
         "notes": gather_notes(found.notes, counts["rows"], counts["skipped"], counts["invalid"]),
     }
@@ -251,11 +251,11 @@ def _report(found: Stats, margins: Sequence[float], movement: Movement, sources:
             fix = "Check the labels or, if they count its classes, add --labels-are positions."
             raise MepError(f"{unseen}, and no row has others. {fix}")
         report["notes"].append(warning(f"{unseen}. Their rows count as wrong, and have no gap."))
-    if sources.lower_is_better:
+    if job.layout.lower_is_better:
         report["lower_is_better"] = True
     if movement.has_bounds:
         report["rows_out_of_bounds"] = counts["out_of_bounds"]
-    if sources.has_against:
+    if _compares(job):
         report["rows_flipped"] = found.flipped.count
         report["greatest_gap_flipped"] = found.flipped.greatest if found.flipped.count else None
         report["gap_lost"] = _quantiles(found.lost)
@@ -265,31 +265,48 @@ def _report(found: Stats, margins: Sequence[float], movement: Movement, sources:
     return report
 
 
-def stats(scores: str, progress: Progress = no_progress, **options: Any) -> Report:
-    """`options` are those of the command line."""
-    if not (options.get("move") == "positives" and "labels" in options):
-        refuse(options, "move", _NO_GAP_CHANGES)
-    if "against" in options:
+def _check_options(job: Job, options: StatsOptions) -> None:
+    if not (options.move == "positives" and job.has("labels")):
+        refuse(_NO_GAP_CHANGES, move=options.move)
+    if job.has("against"):
         why = "cannot go with --against, which has no score for a label that is absent."
-        refuse(options, "move", f"{why} Leave one out.")
-    movement = Movement.of(options.get("move", "both"), options.get("bounds"))
-    sources, margins = sources_of("stats", scores, options), sorted(set(options.get("margin", ())))
-    movement = movement.seen(sources.lower_is_better)
-    found, rows = Stats.empty(margins), options.get("rows")
-    destination = parse_destination(rows or None, None, is_dataset=False)
-    if rows is not None and not destination.path:
+        refuse(f"{why} Leave one out.", move=options.move)
+    check_margins(options.margin or [], job)
+
+
+def stats(
+    job: Job, options: StatsOptions, dry_run: bool = False, progress: Progress = no_progress
+) -> Report:
+    _check_options(job, options)
+    movement, margins = (
+        Movement.of(options.move or "both", options.bounds),
+        sorted(set(options.margin or ())),
+    )
+    sources, found = locate(job), Stats.empty(margins)
+    destination = parse_destination(options.rows or None, None, is_dataset=False)
+    destination = replace(destination, is_for_all=sources.first.is_dataset)
+    if options.rows is not None and not destination.path:
         raise MepError("--rows needs the name of a file, or - for standard output.")
     check_apart(destination.path, sources)
+    check_chart(options.plot, sources)
+    if dry_run:
+        return dry_run_report(
+            sources,
+            lambda plan: (
+                describe_output(RowTable(plan, destination).output) if options.rows else None
+            ),
+        )
     with (
-        saving_chart(options.get("plot"), sources) as draw,
-        writing_table(destination, "rows") if rows else nullcontext() as table,
+        saving_chart(options.plot) as draw,
+        Outlet(destination) if options.rows else nullcontext() as outlet,
     ):
-        work = partial(_stats_file, margins, movement, table)
-        failures, notes = read_all(sources, work, found.add, progress, open_inputs)
-        for failure in failures[:1] if table else ():  # It would pass for the whole dataset's.
-            raise MepError(failure["error"])
+        # A table that lacked a shard would pass for the whole dataset's.
+        work = partial(stats_file, margins, movement, outlet)
+        failures, notes = read_all(sources, work, found.add, progress, needs_all=bool(outlet))
         found.notes += notes
-        report = _report(found, margins, movement, sources) | {"failures": failures}
+        report = _report(found, margins, movement, job) | {"failures": failures}
         report = with_matches(report, sources, found.counts)
         draw(found.gaps, report)
+        if outlet:
+            outlet.finish()
     return report

@@ -39,7 +39,7 @@ def _may_be_a_class(file: File, column: Column, kind: Kind, is_between: bool) ->
         return is_between or bool(_NEARLY_A_NUMBER.fullmatch(file.first_string(column)))
     if not is_between:
         return False
-    from mep_cli.files.cells import cell_kind
+    from mep_cli.files.text.cells import cell_kind
 
     return cell_kind(file.first_string(column)) == "float"
 

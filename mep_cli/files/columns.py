@@ -4,18 +4,20 @@ import re
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from copy import copy
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import chain
 
 import pyarrow as pa
 
-from mep_cli.files import lists, typed
+from mep_cli.files import lists
 from mep_cli.files.candidates import NUMBERS, every_number, find_candidates
 from mep_cli.files.file import Column, File
-from mep_cli.files.joining import Joining, joined_shape
 from mep_cli.files.roles import LABEL_ROLES, Role
+from mep_cli.files.tables import typed
 from mep_cli.rules.errors import MepError, shortened
+from mep_cli.rules.marks import Shape, shapes_agree
 from mep_cli.rules.names import numbers_in
 from mep_cli.rules.spelling import listed
 
@@ -26,18 +28,33 @@ _SEVERAL_NUMBERS = re.compile(r"[({\s]*([-+]?[0-9]*\.[0-9][-+.0-9eE]*[,;|\s]+)+[
 _MOST_LOOKS = 64  # Into the strings of the columns of one name. Thousands of them are classes.
 
 
+def not_joinable(name: str) -> MepError:
+    return MepError(
+        f"{name}: these columns do not have the same number of rows on each line, so they cannot "
+        "be joined. Name columns that differ in their innermost lists alone."
+    )
+
+
+def _joined_shape(shapes: Sequence[Shape], name: str) -> Shape:
+    """Those with an axis less than the deepest hold single numbers."""
+    deepest = max(shapes, key=len)
+    rows = [shape if len(shape) == len(deepest) else (*shape, 1) for shape in shapes]
+    if not all(shapes_agree(shape[:-1], deepest[:-1]) for shape in rows):
+        raise not_joinable(name)
+    widths = [shape[-1] for shape in rows]
+    return (*deepest[:-1], None if None in widths else sum(filter(None, widths)))
+
+
 class Columns:
-    """One column or array, one column for each class, or columns of lists that are joined."""
+    """One column or array, one column for each class, or columns of lists that make one row."""
 
     # Of columns that nobody named, and whose names do not show that they are all classes: the
     # error to raise if nothing else does, from a reason.
     if_unproven: Callable[[str], MepError] | None = None
 
-    axis = -1  # The one that is moved to the end of the shape and of the values.
-    _is_unwrapped = False
-
     def __init__(self, file: File, columns: Sequence[Column], role: Role) -> None:
         self.file, self.columns, self.role = file, list(columns), role
+        self.is_array = not file.is_table
         self.keys = tuple(map(file.name_of, columns)) if file.is_table or file.has_header else ()
         shown = self.keys if len(columns) <= 4 else (self.keys[0], "...", self.keys[-1])
         self.name = (
@@ -49,7 +66,7 @@ class Columns:
         if self.is_joined:
             dtypes, self.shapes = zip(*parts, strict=True)  # Those of each column.
             self.dtype = file.common_dtype(dtypes, role)
-            self.shape = joined_shape(self.shapes, self.name)
+            self.shape = _joined_shape(self.shapes, self.name)
         else:
             self.dtype, self.shape = file.describe(columns, role)
             self.shapes = (self.shape if len(columns) == 1 else self.shape[:1],) * len(columns)
@@ -69,16 +86,15 @@ class Columns:
     def places(self) -> list[int]:
         return sorted({column.place for column in (*self.columns, *self.watched)})
 
-    def reorder(self, order: Sequence[int]) -> None:
+    def reordered(self, order: Sequence[int]) -> "Columns":
         """`order` has the old position of each of the `keys`."""
-        self.columns = [self.columns[old] for old in order]
-        self.keys = tuple(self.keys[old] for old in order)
-        self.shapes = tuple(self.shapes[old] for old in order)
+        other = copy(self)
+        other.columns = [self.columns[old] for old in order]
+        other.keys = tuple(self.keys[old] for old in order)
+        other.shapes = tuple(self.shapes[old] for old in order)
+        return other
 
-    def turn(self, axis: int) -> None:
-        self.axis, self.shape = axis, lists.moved(self.shape, axis, -1)
-
-    def _first_lengths(self, depth: int) -> set[int]:
+    def first_lengths(self, depth: int) -> set[int]:
         """Of the lists at that depth, as far as the shape or the first lines show."""
         if (known := self.shape[depth]) is not None:
             return {known}
@@ -91,26 +107,8 @@ class Columns:
 
     def first_width(self) -> int | None:
         """That of the first rows, if they have one."""
-        widths = self._first_lengths(len(self.shape) - 1) if self.shape[1:] else set(self.shape)
+        widths = self.first_lengths(len(self.shape) - 1) if self.shape[1:] else set(self.shape)
         return widths.pop() if len(widths) == 1 else None
-
-    def has_one_vector_a_line(self) -> bool:
-        """In a list of its own, as an API returns it."""
-        return len(self.shape) == 3 and not self.is_joined and self._first_lengths(1) == {1}
-
-    def unwrap(self) -> None:
-        self._is_unwrapped, self.shape = True, (self.shape[0], self.shape[2])
-
-    def _unwrapped(self, values: pa.Array) -> pa.Array:
-        lengths, vectors = lists.lengths_of(values), lists.elements_of(values)
-        if (lengths > 1).any():
-            raise MepError(
-                f"{self.name}: its first lines have one vector each, but a later one has "
-                f"{lengths.max()}. Give each vector a line of its own."
-            )
-        if not (is_null := (lengths == 0) | lists.null_flags(values)).any():
-            return vectors
-        return vectors.take(lists.from_numpy(lists.offsets_of(lengths)[:-1], is_null))
 
     def _decode(
         self, batch: pa.RecordBatch, held: Sequence[int], columns: Sequence[Column], role: Role
@@ -118,30 +116,21 @@ class Columns:
         own = batch.select([bisect_left(held, column.place) for column in columns])
         return self.file.decode(own, columns, role)
 
-    def joining(self, batch: pa.RecordBatch, held: Sequence[int]) -> Joining:
-        parts = [self._decode(batch, held, [column], self.role) for column in self.columns]
-        return Joining(parts, self.name)
-
     def values(self, batch: pa.RecordBatch, held: Sequence[int]) -> pa.Array:
-        """`held` has the places of the batch's columns."""
+        """`held` has the places of the batch's columns. Those that are joined give a struct."""
         for column, error in self.watched.items():
             if _has_a_number(self._decode(batch, held, [column], "keys")):
                 raise error()
         if self.is_joined:
-            return self.joining(batch, held).joined(self.dtype, self.shape[-1])
-        values = self._decode(batch, held, self.columns, self.role)
-        values = self._unwrapped(values) if self._is_unwrapped else values
-        return lists.turned(values, self.dtype, self.axis, -1, self.name)
-
-    def owners(self, batch: pa.RecordBatch, held: Sequence[int]) -> pa.Array:
-        """For each of the values of joined lists, the index in `keys` of its column."""
-        return self.joining(batch, held).owners(self.shape[-1])
+            parts = [self._decode(batch, held, [column], self.role) for column in self.columns]
+            return lists.as_struct(parts)
+        return self._decode(batch, held, self.columns, self.role)
 
 
 def _has_a_number(values: pa.Array) -> bool:
     if values.null_count == len(values):
         return False
-    from mep_cli.files.cells import cell_kind
+    from mep_cli.files.text.cells import cell_kind
 
     return any(cell_kind(str(value)) in NUMBERS for value in set(values.to_pylist()))
 

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
-from mep_cli.files import lists, typed
+from mep_cli.files import lists
 from mep_cli.files.bytes import ByteReader
 from mep_cli.files.errors import reading
 from mep_cli.files.roles import ID_ROLES, LABEL_ROLES, Kind, Role
+from mep_cli.files.tables import typed
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.hints import Hints
 from mep_cli.rules.limits import check_axes
@@ -62,6 +63,7 @@ class File(ABC):
     has_header = True  # Whether the names are the file's own, and not just positions.
     is_run = False  # Whether it is a TREC run.
     delimiter: str | None = None  # Of delimited text.
+    dialect: tuple[object, ...] = ()  # Texts that differ in it cannot be written as one.
     # Raised unless another file has the count of its lines, which would show a wrong guess.
     doubt: MepError | None = None
     are_names_in_doubt = False  # Whether they may be the cells of a row. Naming one settles that.
@@ -69,15 +71,9 @@ class File(ABC):
     if_too_few_lines = ""
     if_too_many_lines = ""
 
-    def __init__(self, reader: ByteReader, hints: Hints, lead: "File | None", role: Role) -> None:
-        """The hints speak of the scores' file. If this is another, that one is its `lead`.
-
-        `role` is the first use that the file has.
-        """
+    def __init__(self, reader: ByteReader, hints: Hints) -> None:
         self.reader, self.hints, self.name = reader, hints, reader.name
         self.notes: list[Note] = []  # What the user should know of how it was read.
-        # Columns of one value that only its table's log has. An output carries them too.
-        self.logged: dict[str, pa.Scalar] = {}
         self.roles: dict[Column, Role] = {}  # Of the columns that `select` has given out.
         self._printed: dict[Column, int] = {}  # The depths of the lists that strings are read as.
 
@@ -201,7 +197,7 @@ class File(ABC):
         """That of the lists of numbers which its strings hold, as in "[0.1, 0.2]", or else 0."""
         if not (cell := self.first_string(column)).lstrip().startswith("["):
             return 0
-        from mep_cli.files import cells
+        from mep_cli.files.text import cells
 
         return cells.list_depth(cell)
 
@@ -270,7 +266,7 @@ class File(ABC):
     def _one_column(self, stored: pa.Array, column: Column, role: Role) -> pa.Array:
         values, label = typed.plain(stored, column.path), self._label(column)
         if column in self._printed and role != "keys":
-            from mep_cli.files import cells
+            from mep_cli.files.text import cells
 
             def complain(at: int, problem: str) -> MepError:
                 return MepError(f"{label}: {problem}. Mend or remove it.")
@@ -287,7 +283,7 @@ class File(ABC):
         kind = self.field_of(column).type
         own, leaf = typed.leaf_of(kind), typed.leaf_of(values.type)
         if column in self._printed:
-            from mep_cli.files import cells
+            from mep_cli.files.text import cells
 
             return cells.printed(values).cast(typed.without_views(own))
         are_strings = typed.is_text(leaf) and typed.is_text(own)
@@ -320,7 +316,7 @@ class Sink(Protocol):
     def rewrite_start(self, data: bytes) -> None: ...
 
 
-class Layout(NamedTuple):
+class Outline(NamedTuple):
     """What a writer is told of its batches beforehand."""
 
     schema: pa.Schema  # With the metadata to write. An array file gets only the results.
@@ -337,8 +333,8 @@ class Layout(NamedTuple):
 class Writer(ABC):
     """Until `finish`, what has been written must not pass for a whole file."""
 
-    def __init__(self, sink: Sink, layout: Layout) -> None:
-        self.sink, self.layout = sink, layout
+    def __init__(self, sink: Sink, outline: Outline) -> None:
+        self.sink, self.outline = sink, outline
 
     @abstractmethod
     def write(self, batch: pa.RecordBatch) -> None: ...

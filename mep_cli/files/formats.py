@@ -14,7 +14,7 @@ from mep_cli.rules.errors import MepError
 from mep_cli.rules.hints import Hints
 
 if TYPE_CHECKING:
-    from mep_cli.files.file import File, Layout, Writer
+    from mep_cli.files.file import File, Outline, Writer
     from mep_cli.files.roles import Role
 
 # A pipe of text would look whole wherever it stopped, unless this line followed.
@@ -47,25 +47,25 @@ class Format(NamedTuple):
 FORMATS = {
     format_.name: format_
     for format_ in (
-        Format("npy", "array", (".npy",), "npy:NpyWriter"),
-        Format("npz", "arrays", (".npz",), "npz:NpzWriter"),
-        Format("safetensors", "arrays", (".safetensors",), "safetensors:SafetensorsWriter"),
-        Format("parquet", "table", (".parquet", ".pq", ".parq"), "parquet:ParquetWriter"),
-        Format("arrow", "table", (".arrows",), "arrow:ArrowWriter"),
-        Format("feather", "table", (".feather", ".arrow", ".ipc"), "arrow:FeatherWriter"),
-        Format("csv", "text", (".csv",), "csv:CsvWriter"),
-        Format("tsv", "text", (".tsv", ".tab"), "csv:TsvWriter"),
-        Format("txt", "text", (".txt",), "csv:SpacedWriter"),
-        Format("jsonl", "text", (".jsonl", ".ndjson"), "jsonl:JsonLinesWriter"),
+        Format("npy", "array", (".npy",), "arrays.npy:NpyWriter"),
+        Format("npz", "arrays", (".npz",), "arrays.npz:NpzWriter"),
+        Format("safetensors", "arrays", (".safetensors",), "arrays.safetensors:SafetensorsWriter"),
+        Format("parquet", "table", (".parquet", ".pq", ".parq"), "tables.parquet:ParquetWriter"),
+        Format("arrow", "table", (".arrows",), "tables.arrow:ArrowWriter"),
+        Format("feather", "table", (".feather", ".arrow", ".ipc"), "tables.arrow:FeatherWriter"),
+        Format("csv", "text", (".csv",), "text.csv:CsvWriter"),
+        Format("tsv", "text", (".tsv", ".tab"), "text.csv:TsvWriter"),
+        Format("txt", "text", (".txt",), "text.csv:SpacedWriter"),
+        Format("jsonl", "text", (".jsonl", ".ndjson"), "text.jsonl:JsonLinesWriter"),
     )
 }
 # By a file's first bytes. All else is text.
 _FILES = {
-    rb"\x93NUMPY": "npy:NpyFile",
-    rb"PK(\x03\x04|\x05\x06)": "npz:NpzFile",
-    rb".{6}\0\0\{": "safetensors:SafetensorsFile",
-    rb"PAR1(?![ -~\t\r\n])": "parquet:ParquetFile",
-    rb"\xff{4}|ARROW1\0\0": "arrow:ArrowFile",
+    rb"\x93NUMPY": "arrays.npy:NpyFile",
+    rb"PK(\x03\x04|\x05\x06)": "arrays.npz:NpzFile",
+    rb".{6}\0\0\{": "arrays.safetensors:SafetensorsFile",
+    rb"PAR1(?![ -~\t\r\n])": "tables.parquet:ParquetFile",
+    rb"\xff{4}|ARROW1\0\0": "tables.arrow:ArrowFile",
 }
 PICKLE_ADVICE = (
     "is a pickle or a torch.save file, which mep never loads, since that can run code. "
@@ -116,26 +116,26 @@ def in_format(path: str, format_: Format) -> str:
 def open_file(
     reader: ByteReader, hints: Hints, lead: "File | None" = None, role: "Role" = "scores"
 ) -> "File":
-    """By its content. The suffix is not trusted."""
+    """By its content. The suffix is not trusted. Only a text needs the `lead` and the `role`."""
     reader = unpacked(reader)
     head = reader.peek(24 if reader.peek(9).startswith(_LONG_SIGNS) else 9)
     if not head:
         raise EmptyFile(f"{reader.name}: is empty. Check the command that wrote it.")
     for pattern, file in _FILES.items():
         if re.match(pattern, head, re.DOTALL):
-            return resolve_name(f"{__package__}.{file}")(reader, hints, lead, role)
+            return resolve_name(f"{__package__}.{file}")(reader, hints)
     for pattern, advice in _REFUSALS.items():
         if re.match(pattern, head):
             raise MepError(f"{reader.name}: {advice}")
-    return resolve_name(f"{__package__}.any_text:open_text")(reader, hints, lead, role)
+    return resolve_name(f"{__package__}.text.opening:open_text")(reader, hints, lead, role)
 
 
 @contextmanager
 def writing_to(
-    path: str, format_: Format, layout: "Layout", sync_folder: bool = True
+    path: str, format_: Format, outline: "Outline", sync_folder: bool = True
 ) -> Iterator[tuple["Writer", Output]]:
     """The output is committed if the `with` block, which must finish the writer, ends well."""
-    compression, origin = compression_of(path), layout.origin.reader
+    compression, origin = compression_of(path), outline.origin.reader
     if compression == compression_of(origin.path) != origin.compression:
         compression = None  # The input has it in name alone, as a.parquet.gz may.
     is_text = format_.is_text and not compression
@@ -144,6 +144,6 @@ def writing_to(
         path, is_binary=not is_text, failure_mark=failure_mark, sync_folder=sync_folder
     ) as output:
         packer = PackingSink(output, compression) if compression else None
-        yield resolve_name(f"{__package__}.{format_.writer}")(packer or output, layout), output
+        yield resolve_name(f"{__package__}.{format_.writer}")(packer or output, outline), output
         if packer:
             packer.finish()

@@ -13,8 +13,6 @@ import pyarrow as pa
 from pyarrow import types
 
 from mep_cli.rules.dtypes import FLOAT64, is_float
-from mep_cli.rules.errors import MepError
-from mep_cli.rules.marks import Shape
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -23,14 +21,6 @@ def is_list(kind: pa.DataType) -> bool:
 
 def depth_of(kind: pa.DataType) -> int:
     return 1 + depth_of(kind.value_type) if is_list(kind) else 0
-
-
-def aligned_empty(count: int, dtype: np.dtype) -> np.ndarray:
-    """A flat array on a 64-byte boundary, which JAX can use in place."""
-    size = count * dtype.itemsize
-    raw = np.empty(size + 64, np.uint8)
-    start = -raw.ctypes.data % 64
-    return raw[start : start + size].view(dtype)
 
 
 def transposed(matrix: np.ndarray) -> np.ndarray:
@@ -184,28 +174,10 @@ def from_dense(values: np.ndarray, nulls: np.ndarray | None = None) -> pa.Array:
     return array
 
 
-def moved(shape: Shape, source: int, destination: int) -> Shape:
-    """As `np.moveaxis` changes it."""
-    sizes = list(shape)
-    sizes.insert(destination % len(shape), sizes.pop(source))
-    return tuple(sizes)
+def as_struct(parts: Sequence[pa.Array]) -> pa.Array:
+    return pa.StructArray.from_arrays(list(parts), list(map(str, range(len(parts)))))
 
 
-def turned(array: pa.Array, dtype: np.dtype, source: int, destination: int, name: str) -> pa.Array:
-    """As `np.moveaxis`, for axes that count from the end."""
-    if source == destination:
-        return array
-    shape = [len(array)]
-    while is_list(array.type):
-        if array.null_count or np.ptp(lengths := lengths_of(array)):
-            raise MepError(
-                f"{name}: has lists that are null or differ in length, so its classes can only be "
-                "on the last axis. Pad them, or save the classes last."
-            )
-        shape, array = [*shape, int(lengths[0])], elements_of(array)
-    values, nulls = (
-        flat if flat is None else np.moveaxis(flat.reshape(shape), source, destination)
-        for flat in (to_numpy(array, dtype), nulls_of(array))
-    )
-    assert values is not None
-    return from_dense(values, None if nulls is None else nulls.reshape(-1))
+def taken(array: pa.Array, places: np.ndarray, nulls: np.ndarray | None = None) -> pa.Array:
+    """Its elements at those places, with nulls where that is asked."""
+    return array.take(from_numpy(places, nulls))

@@ -5,7 +5,6 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import NamedTuple
 
 from mep_cli.files.errors import reading
@@ -13,8 +12,6 @@ from mep_cli.rules.errors import MepError
 
 STANDARD_INPUT, STANDARD_OUTPUT = 0, 1
 _END_BYTES = 2**16
-# A container's limit, in the two versions of Linux's control groups.
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 exists = os.path.exists
 is_taken = os.path.lexists  # Also by a link that leads nowhere.
@@ -30,15 +27,6 @@ def is_glob(path: str) -> bool:
 
 def has_match(pattern: str) -> bool:
     return any(glob.iglob(pattern, recursive=True))
-
-
-def total_memory() -> int:
-    """The bytes that this process could have."""
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for path in _MEMORY_LIMITS:
-        with suppress(OSError, ValueError), open(path) as file:
-            total = min(total, int(file.read()))
-    return total
 
 
 def status_if_any(path: str, descriptor: int) -> os.stat_result | None:

@@ -1,18 +1,19 @@
 """The batch with its new columns: which columns an output has, and what goes into each."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from mep_cli.files import lists, typed
+from mep_cli.files import lists
 from mep_cli.files.columns import Columns
-from mep_cli.files.file import Column, File, Layout
+from mep_cli.files.file import Column, File, Outline
 from mep_cli.files.formats import FORMATS, Format
-from mep_cli.files.type_notes import with_notes_updated
+from mep_cli.files.tables import typed
+from mep_cli.files.tables.type_notes import with_notes_updated
 from mep_cli.rules.dtypes import FLOAT32, FLOAT64, is_bfloat16, is_float
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.marks import Shape
@@ -38,6 +39,7 @@ class Result:
     drops_origin: bool = False  # Whether its origin is left out there, though it is not replaced.
     is_like_origin: bool = True  # Whether it has a value for each of its origin's.
     leads: bool = False  # Whether it comes before the columns that are carried.
+    in_parts: bool = False  # Whether it comes as a struct, with a field for each joined column.
 
 
 class _Home(NamedTuple):
@@ -47,41 +49,42 @@ class _Home(NamedTuple):
     targets: Sequence[tuple[_Key, typed.Path]]
     keeps_form: bool  # Whether it becomes a tensor or a printed list, if its origin is one.
 
-    @property
-    def is_joined(self) -> bool:
-        return len(self.targets) > 1 and self.result.origin.is_joined
-
 
 class Placing:
     def __init__(
         self,
         results: Sequence[Result],
         metadata: Mapping[str, str],
-        format: Format | None,
+        format: Format,
         dropped: Collection[int] = (),
+        constants: Mapping[str, pa.Scalar] | None = None,
     ) -> None:
-        """The targets or the levels come first, then any ids. Batches in memory have no format."""
+        """The targets or the levels come first, then any ids.
+
+        `constants` are columns of one value that the file itself lacks.
+        """
         self._file = file = results[0].origin.file
-        self._format = format = format or FORMATS["arrow"]
+        self._format = format
         self._is_rows = metadata.get("mep.content") == "rows"
         self._is_akin = format.is_akin_to(FORMATS[file.format])
         self._carries = format.is_table if file.is_table else self._is_akin and file.has_header
         dtype = results[0].dtype if "mep.dtype" in metadata else FLOAT64  # Others are not verified.
         self.notes = list(_notes(file, format, dtype))
         self._names: dict[_Key, str] = dict(enumerate(file.names)) if self._carries else {}
-        self._logged = file.logged if self._carries else {}
-        self._names |= {name: name for name in self._logged}
+        self._constants = dict(constants or {}) if self._carries else {}
+        self._names |= {name: name for name in self._constants}
         # For the members of JSON Lines that its first lines lack. Other formats refuse them.
         late = [len(file.names)] if self._carries and file.format == "jsonl" else []
         self._names |= dict.fromkeys(late if self._is_akin else [], "")
         if not self._carries:
-            self.notes += _left_behind(file, format, results)
+            self.notes += _left_behind(file, constants or (), format, results)
         elif file.delimiter and not self._is_akin:
             self._give_distinct_names()
 
         self._names = {key: name for key, name in self._names.items() if key not in dropped}
 
         self._homes = [self._home_for(result) for result in results]
+        self.results = [home.result for home in self._homes]
         targets = [target for home in self._homes for target in home.targets]
         self.changed_names = list(dict.fromkeys(self._names[key] for key, _ in targets))
         filled = dict.fromkeys(key for key, path in targets if not path)
@@ -94,7 +97,7 @@ class Placing:
 
         main = targets[0][0] if isinstance(targets[0][0], str) else results[0].origin.keys[0]
         index_of = dict(zip(self._keys, count()))
-        self.layout = Layout(
+        self.outline = Outline(
             self._schema({**metadata, "mep.name": main}),
             file,
             places=[key if isinstance(key, int) else None for key in self._keys],
@@ -135,6 +138,7 @@ class Placing:
             # Single floats have no form, which saves a call for each of thousands of classes.
             has_form = len(columns) == 1 or origin.is_joined or not is_float(result.dtype)
             stays_json = self._is_akin and self._format.name == "jsonl"
+            result = replace(result, in_parts=origin.is_joined)
             return _Home(result, columns, has_form and (is_typed or stays_json))
         if self._carries and result.replaces and len(columns) == 1 and not columns[0].path:
             return _Home(result, columns, keeps_form=False)
@@ -154,7 +158,7 @@ class Placing:
     def _reread(self) -> Iterator[int]:
         """The places of the replaced columns whose old values matter."""
         for home in self._homes:
-            if home.is_joined or (home.keeps_form and _is_text(home.result.origin.file)):
+            if home.keeps_form and _is_text(home.result.origin.file):
                 yield from home.result.origin.places
 
     def _schema(self, ours: Mapping[str, str]) -> pa.Schema:
@@ -182,28 +186,16 @@ class Placing:
         schema = pa.schema(fields, {_bytes(k): _bytes(v) for k, v in {**older, **ours}.items()})
         return with_notes_updated(schema, file.schema) if is_typed and file.is_table else schema
 
-    def _parts(self, home: _Home, stored: pa.RecordBatch, values: pa.Array) -> list[pa.Array]:
-        """A result's values for each column that it goes to, as plain lists."""
-        origin, dtype = home.result.origin, home.result.dtype
-        if pa.types.is_fixed_size_binary((leaves := lists.leaves_of(values)).type):
-            wide = lists.to_numpy(leaves, dtype).astype(FLOAT32)
-            values = lists.nested_like(values, lists.from_numpy(wide, lists.nulls_of(leaves)))
-        if not home.is_joined:
-            values = typed.conformed(values, _plain_type(home.result))
-            return [values] if len(home.targets) == 1 else _class_columns(values, len(home.targets))
-        kinds = (typed.nested_type(shape[1:], typed.stored_leaf(dtype)) for shape in origin.shapes)
-        return list(map(typed.conformed, origin.joining(stored, self.carried).split(values), kinds))
-
     def _columns(self, stored: pa.RecordBatch, values: Sequence[pa.Array]) -> list[pa.Array]:
         columns: dict[_Key, pa.Array] = dict(zip(self.carried, stored.columns, strict=True))
-        for name, value in self._logged.items():
+        for name, value in self._constants.items():
             columns[name] = pa.repeat(value, len(values[0]))
         if self._kept and _is_text(self._file) and not self._is_akin:
             kept = stored.select(np.searchsorted(self.carried, self._kept).tolist())
             exported = self._file.exported(kept, self._kept)
             columns.update(zip(self._kept, exported.columns, strict=True))
         for home, own in zip(self._homes, values, strict=True):
-            origin, parts = home.result.origin, self._parts(home, stored, own)
+            origin, parts = home.result.origin, _parts(home, own)
             for (key, path), column, part in zip(home.targets, origin.columns, parts, strict=False):
                 if path or (home.keeps_form and key in columns):
                     columns[key] = origin.file.encode(columns[key], column, part)
@@ -224,9 +216,9 @@ class Placing:
     def _batch(self, stored: pa.RecordBatch | None, values: Sequence[pa.Array]) -> pa.RecordBatch:
         """From the `carried` columns and an array for each result, all of the same lines."""
         if not self._format.is_table:
-            return pa.RecordBatch.from_arrays(list(values), self.layout.schema.names)
+            return pa.RecordBatch.from_arrays(list(values), self.outline.schema.names)
         stored = pa.RecordBatch.from_arrays([], []) if stored is None else stored
-        return pa.RecordBatch.from_arrays(self._columns(stored, values), schema=self.layout.schema)
+        return pa.RecordBatch.from_arrays(self._columns(stored, values), schema=self.outline.schema)
 
 
 def _is_text(file: File) -> bool:
@@ -238,7 +230,27 @@ def _bytes(text: str) -> bytes:
 
 
 def _plain_type(result: Result) -> pa.DataType:
-    return typed.nested_type(result.line_shape, typed.stored_leaf(result.dtype))
+    leaf = typed.stored_leaf(result.dtype)
+    if not result.in_parts:
+        return typed.nested_type(result.line_shape, leaf)
+    shapes = enumerate(result.origin.shapes)
+    return pa.struct([(str(at), typed.nested_type(shape[1:], leaf)) for at, shape in shapes])
+
+
+def _as_stored(values: pa.Array, dtype: np.dtype, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_fixed_size_binary((leaves := lists.leaves_of(values)).type):  # bfloat16.
+        wide = lists.to_numpy(leaves, dtype).astype(FLOAT32)
+        values = lists.nested_like(values, lists.from_numpy(wide, lists.nulls_of(leaves)))
+    return typed.conformed(values, kind)
+
+
+def _parts(home: _Home, values: pa.Array) -> list[pa.Array]:
+    """A result's values for each column that it goes to, as plain lists."""
+    dtype, kind = home.result.dtype, _plain_type(home.result)
+    if home.result.in_parts:
+        return [_as_stored(values.field(at), dtype, part.type) for at, part in enumerate(kind)]
+    values = _as_stored(values, dtype, kind)
+    return [values] if len(home.targets) == 1 else _class_columns(values, len(home.targets))
 
 
 def _class_columns(rows: pa.Array, classes: int) -> list[pa.Array]:
@@ -269,9 +281,11 @@ def _notes(file: File, format: Format, dtype: np.dtype) -> Iterator[Note]:
         )
 
 
-def _left_behind(file: File, format: Format, results: Sequence[Result]) -> list[Note]:
+def _left_behind(
+    file: File, constants: Collection[str], format: Format, results: Sequence[Result]
+) -> list[Note]:
     written = {key for result in results for key in result.origin.keys}
-    others = [name or "the index" for name in (*file.names, *file.logged) if name not in written]
+    others = [name or "the index" for name in (*file.names, *constants) if name not in written]
     if not others or not (file.is_table or file.has_header):
         return []
     listed = ", ".join(others[:5]) + (f" and {len(others) - 5} more" if len(others) > 5 else "")

@@ -1,1 +1,1 @@
-"""From the arguments that name inputs to chunks of rows, and from those to their results."""
+"""Reading in step, marks, chunks, solving and judging, all on plain rows."""

@@ -1,16 +1,17 @@
 """A chunk: the rows of one width, with their side inputs, in the form that a kernel takes."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, fields, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from mep_cli.checks.extremes import Marked
 from mep_cli.files import lists
-from mep_cli.rows import log_probs, values
+from mep_cli.products.shortlist import Needs
+from mep_cli.rows import values
 from mep_cli.rows.ids import (
     Placed,
     Repeats,
@@ -21,14 +22,11 @@ from mep_cli.rows.ids import (
     find_repeats,
     place_labels,
 )
-from mep_cli.rows.inputs import Inputs
 from mep_cli.rows.keys import show_key
-from mep_cli.rows.marks import own_top
 from mep_cli.rows.read import Aligned
-from mep_cli.rows.sources import RowSides
+from mep_cli.rows.top import own_top
 from mep_cli.rows.values import Lists
-from mep_cli.rules.dtypes import FLOAT64, cast, finfo
-from mep_cli.rules.errors import MepError
+from mep_cli.rules.dtypes import cast
 from mep_cli.rules.movement import Move
 from mep_cli.rules.rows import Norm
 
@@ -46,31 +44,69 @@ class Batch:
         key = "" if keys is None else f" (key {show_key(keys.tolist()[row])})"
         return f"row {self.rows.first_row + row}{key}"
 
-    def column_of(self, by_row: np.ndarray) -> pa.Array:
+    def nested(self, by_row: pa.Array) -> pa.Array:
         """A value or a list for each row, nested as the rows are."""
-        if (lengths := self.aligned.row_lengths) is not None:  # Each line gets its row's.
-            return lists.from_dense(by_row.repeat(lengths, axis=0))
         scores = self.aligned.values.column("first")
-        return lists.nested_like(scores, lists.from_dense(by_row), lists.depth_of(scores.type) - 1)
+        return lists.nested_like(scores, by_row, lists.depth_of(scores.type) - 1)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Chunk(RowSides[np.ndarray]):
+class Cut:
+    """How a command wants its chunks."""
+
+    dtype: np.dtype  # The scores are cast to it.
+    move: Move = "both"
+    needs: Needs | None = None  # If it needs only some entries, they may come as shortlists.
+    # Of scores that are to be projected, or that were.
+    is_projected: bool = False
+    margin: float | None = None
+    norm: Norm = "l2"
+    top: int | None = None  # If each row's own highest entries are its positives.
+
+
+class Fault(NamedTuple):
+    """What makes some rows invalid, though their scores do not show it."""
+
+    rows: np.ndarray
+    why: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chunk:
     """Each array has a row for each row. A mask or `where` may instead be flat, and serve all."""
 
     rows: np.ndarray  # Which of its batch's.
+    first_row: int  # The number of that batch's first.
     stored: np.ndarray  # The scores as they were read, in the dtype of the targets.
     ranks: np.ndarray  # What says which are the highest: the scores, before a cast can tie them.
     marks: np.ndarray  # A boolean mask of the positives, or their int32 positions.
+
+    # The other inputs, by their uses.
+    mask: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    where: np.ndarray | None = None
+    ids: np.ndarray | None = None
+    label_scores: np.ndarray | None = None
+    row_margins: np.ndarray | None = None
+    against: np.ndarray | None = None
+    against_ids: np.ndarray | None = None
+    targets: np.ndarray | None = None
+    target_ids: np.ndarray | None = None
+    levels: np.ndarray | None = None
+    sparse_targets: np.ndarray | None = None
+    sparse_ids: np.ndarray | None = None
+
     real: np.ndarray | None = None  # Of padded rows: which entries are not padding.
     takes_part: np.ndarray | None = None  # Of a `where` that skips whole rows.
     itself: np.ndarray | None = None  # With qrels: the negatives that have their query's id.
     embeddings: np.ndarray | None = None
     columns: np.ndarray | None = None  # Of a shortlist: each entry's class. The rest are left out.
-    shifts: np.ndarray | None = None  # With `log_probs`: what was taken from each row's scores.
-    unscored: np.ndarray | None = None  # With `log_probs`: the rows that lack a positive's score.
+    leeway: np.ndarray | None = None  # Of scores that were computed: how far each row may be off.
+    fault: Fault | None = None
     placed: Placed | None = None  # With ids and labels.
     repeats: Repeats | None = None  # With ids. The later entries take no part.
+    stands_in: bool = False  # Whether its rows are null.
 
     @property
     def scores(self) -> np.ndarray:
@@ -84,8 +120,9 @@ class Chunk(RowSides[np.ndarray]):
 
     @property
     def unusable(self) -> np.ndarray | None:
-        """The rows that are invalid: they lack a label or its score, or have two for one id."""
-        causes = [self.unscored, any_in_rows(self.placed.absent) if self.placed else None]
+        """The rows that are invalid: by a fault, an absent label or two scores for one id."""
+        causes = [self.fault.rows if self.fault else None]
+        causes += [any_in_rows(self.placed.absent) if self.placed else None]
         if self.repeats:
             causes.append(self.repeats.clashing & (self.marks & self.where).any(axis=1))
         found = [flags for flags in causes if flags is not None]
@@ -102,8 +139,11 @@ class Chunk(RowSides[np.ndarray]):
 
     def of_rows(self, rows: np.ndarray) -> "Chunk":
         """Of a shortlist, in which no array serves all rows."""
-        arrays = {each.name: getattr(self, each.name) for each in fields(self)}
-        return Chunk(**{name: array[rows] for name, array in arrays.items() if array is not None})
+        arrays = {name: own for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+        return self.with_arrays({name: array[rows] for name, array in arrays.items()})
+
+    def with_arrays(self, arrays: Mapping[str, np.ndarray]) -> "Chunk":
+        return replace(self, **dict[str, Any](arrays))
 
     def with_marks(self, marks: np.ndarray) -> "Chunk":
         """A row that `where` skips as a whole gets no positives, and keeps its entries."""
@@ -129,7 +169,12 @@ def _needed_labels(chunk: Chunk, labels: np.ndarray) -> np.ndarray:
     return labels if is_needed is None else np.where(is_needed, labels, nothing)
 
 
-def _with_ids(chunk: Chunk, ids: np.ndarray, move: Move, may_place: bool) -> Chunk:
+def places_labels(has_own_scores: bool, move: Move) -> bool:
+    """Whether a label that is absent from its row's ids takes an entry's place."""
+    return has_own_scores or move == "positives"
+
+
+def _with_ids(chunk: Chunk, ids: np.ndarray, move: Move) -> Chunk:
     """Finds the labels among the ids, and makes one entry of those that share an id."""
     has_id = values.has_id(ids)
     if ids.dtype.hasobject:  # An empty token without a score is padding, as in sparse targets.
@@ -138,7 +183,7 @@ def _with_ids(chunk: Chunk, ids: np.ndarray, move: Move, may_place: bool) -> Chu
     if chunk.labels is not None:
         labels = _needed_labels(chunk, chunk.labels)
         placed = find_labels(chunk.stored, ids, live, labels, chunk.ranks, chunk.label_scores)
-        if may_place:
+        if places_labels(chunk.label_scores is not None, move):
             own = chunk.label_scores
             own = np.full(labels.shape, np.nan) if own is None else own
             placed = place_labels(placed, chunk.ranks, labels, own, move != "positives")
@@ -155,13 +200,13 @@ def _with_ids(chunk: Chunk, ids: np.ndarray, move: Move, may_place: bool) -> Chu
     return replace(chunk, marks=mask, where=live, repeats=repeats)
 
 
-def finished(chunk: Chunk, dtype: np.dtype, inputs: Inputs, move: Move) -> Chunk:
-    """With its scores in that dtype, and the marks that they and any ids decide."""
-    stored, top = cast(chunk.ranks, dtype), inputs.sources.top
+def finished(chunk: Chunk, cut: Cut) -> Chunk:
+    """With its scores cast, and the marks that they and any ids decide."""
+    stored, dtype, top = cast(chunk.ranks, cut.dtype), cut.dtype, cut.top
     ranks = stored if np.can_cast(chunk.ranks.dtype, dtype) else chunk.ranks
     chunk = replace(chunk, stored=stored, ranks=ranks)
     if chunk.ids is not None:
-        chunk = _with_ids(chunk, chunk.ids, move, inputs.places_labels(move))
+        chunk = _with_ids(chunk, chunk.ids, cut.move)
     chunk = chunk.with_marks(own_top(ranks, chunk.where, top) if top else chunk.marks)
     return chunk if chunk.against_ids is None else _with_against_matched(chunk)
 
@@ -180,44 +225,7 @@ def _with_against_matched(chunk: Chunk) -> Chunk:
     return replace(chunk, against=against)
 
 
-@np.errstate(all="ignore")
-def shifted(
-    chunk: Chunk, first_row: int, inputs: Inputs, move: Move, margin: float | None, norm: Norm
-) -> Chunk:
-    """Of log-probabilities. Entries that take no part count as left out, and stay."""
-    exact, n = finished(chunk, FLOAT64, inputs, move), chunk.ranks.shape[1]
-    scores, own = exact.scores, chunk.label_scores
-    live = np.broadcast_to(True if exact.where is None else exact.where, scores.shape)
-    # A label without a score has taken that of the entry which it displaced.
-    is_known = live.copy()
-    is_known[:, n:] &= False if own is None else ~np.isnan(own[:, : scores.shape[1] - n])
-    mass = log_probs.mass_of(scores, is_known)
-    for at in np.flatnonzero((mass > log_probs.MOST_MASS) & (mass < np.inf))[:1]:
-        raise MepError(
-            f"{inputs.first.name}: the probabilities of row {first_row + chunk.rows[at]} "
-            f"would add up to {mass[at, 0]:.3g}, so it holds no log-probabilities. For logits, "
-            f"leave out {inputs.spelling.option('log_probs')}. For padding, give it the "
-            "score -inf."
-        )
-    margins = margin or 0 if chunk.row_margins is None else chunk.row_margins
-    positive = exact.marked().mask()
-    # What a whole row lacks by rounding could outweigh all its targets, if its label is unlikely.
-    noise = max(float(finfo(chunk.ranks.dtype).eps), log_probs.NOISE) if chunk.ids is None else 0
-    left_out = np.where(1 - mass > noise, 1 - mass, 0)
-    shifts = log_probs.log_totals(scores, positive, live, left_out, margins, norm, move)
-    # Only a positive that is lifted whatever its score can do without one.
-    no_score = float(cast(np.array(log_probs.NO_SCORE), chunk.ranks.dtype))
-    is_unknown = (scores == no_score) | (scores == log_probs.NO_SCORE)
-    unscored = any_in_rows(is_unknown & positive) & (move != "positives")
-    shifts[unscored | (False if exact.unusable is None else exact.unusable)] = 0
-    moves = both(chunk.where, None if chunk.ids is None else values.has_id(chunk.ids))
-    moves = both(moves, exact.stored != no_score)
-    ranks = exact.stored - (shifts if moves is None else shifts * moves)
-    label_scores = None if own is None else own - shifts
-    return replace(chunk, ranks=ranks, label_scores=label_scores, shifts=shifts, unscored=unscored)
-
-
-def stand_ins(rows: np.ndarray, sides: dict[str, Lists], dtype: np.dtype) -> Chunk:
+def stand_ins(rows: np.ndarray, first_row: int, sides: dict[str, Lists], dtype: np.dtype) -> Chunk:
     """Two NaNs for each null row. That makes it invalid, unless it has no positive."""
 
     def has_any(side: Lists, flags: np.ndarray) -> np.ndarray:
@@ -236,6 +244,13 @@ def stand_ins(rows: np.ndarray, sides: dict[str, Lists], dtype: np.dtype) -> Chu
         arrays[use] = np.where(has_numbers[:, None], 0, scores).astype(sides[use].values.dtype)
     given = np.stack([has_positive, np.zeros_like(has_positive)], axis=1)
     real = np.zeros(scores.shape, bool)
-    return Chunk(
-        rows=rows, stored=scores, ranks=scores, marks=given, real=real, **arrays
-    ).with_marks(given)
+    chunk = Chunk(
+        rows=rows,
+        first_row=first_row,
+        stored=scores,
+        ranks=scores,
+        marks=given,
+        real=real,
+        stands_in=True,
+    )
+    return chunk.with_arrays(arrays).with_marks(given)

@@ -10,10 +10,10 @@ from mep_cli.checks.extremes import Marked
 from mep_cli.checks.levels import judge_levels
 from mep_cli.checks.recomputed import Recomputed
 from mep_cli.checks.sparse import Sparse
+from mep_cli.products.matrix import ClassMatrix
 from mep_cli.rows.chunk import Chunk
 from mep_cli.rows.ids import comparable, with_spare_columns
-from mep_cli.rows.inputs import Inputs
-from mep_cli.rows.marks import own_top
+from mep_cli.rows.top import own_top
 from mep_cli.rules.dtypes import FLOAT64, cast, finfo
 
 
@@ -94,18 +94,16 @@ def _judge_sparse(chunk: Chunk, claim: Claim, given: Recomputed, ranks: Recomput
     )
 
 
-def _as_they_may_be(chunk: Chunk, inputs: Inputs) -> tuple[Recomputed, Recomputed]:
+def _as_they_may_be(chunk: Chunk, matrix: ClassMatrix | None) -> tuple[Recomputed, Recomputed]:
     """The scores and their ranks. Products may have been computed in another way."""
 
     def of(values: np.ndarray) -> Recomputed:
-        if inputs.matrix and chunk.embeddings is not None:
-            return inputs.matrix.recomputed(
-                chunk.embeddings, chunk.ranks, chunk.columns, values.dtype
-            )
-        if chunk.shifts is not None:  # Another processor's exp and log may round the other way.
+        if matrix and chunk.embeddings is not None:
+            return matrix.recomputed(chunk.embeddings, chunk.ranks, chunk.columns, values.dtype)
+        if chunk.leeway is not None:
             size = np.nan_to_num(np.abs(wide := cast(values, FLOAT64)), posinf=0)
-            error = float(finfo(values.dtype).eps) / 2 * size + 1e-14 * (1 + np.abs(chunk.shifts))
-            return Recomputed.within(np.where(chunk.shifts, error, 0), wide, values)
+            error = float(finfo(values.dtype).eps) / 2 * size + chunk.leeway
+            return Recomputed.within(np.where(chunk.leeway, error, 0), wide, values)
         return Recomputed.exactly(values)
 
     given = of(chunk.scores)
@@ -113,16 +111,16 @@ def _as_they_may_be(chunk: Chunk, inputs: Inputs) -> tuple[Recomputed, Recompute
 
 
 @np.errstate(all="ignore")
-def judge_chunk(chunk: Chunk, claim: Claim, inputs: Inputs) -> Verdict:
+def judge_chunk(chunk: Chunk, claim: Claim, matrix: ClassMatrix | None, top: int | None) -> Verdict:
+    """The scores are products with any `matrix`, and their positives are any `top` of them."""
     if chunk.row_margins is not None:
         claim = replace(claim, margin=chunk.row_margins[:, 0])
     scores, targets, levels = chunk.scores, chunk.targets, chunk.levels
-    is_recomputed = bool(inputs.matrix) or chunk.shifts is not None
+    is_recomputed = bool(matrix) or chunk.leeway is not None
     if is_recomputed or chunk.sparse_ids is not None:
-        given, ranks = _as_they_may_be(chunk, inputs)
+        given, ranks = _as_they_may_be(chunk, matrix)
         if is_recomputed:
-            top = inputs.matrix and inputs.sources.top
-            chunk = _with_claimed_top(chunk, top, ranks) if top else chunk
+            chunk = _with_claimed_top(chunk, top, ranks) if top and matrix else chunk
             claim = replace(claim, slack=given.slack(chunk.marked(), claim))
         if chunk.sparse_ids is not None:
             return _judge_sparse(chunk, claim, given, ranks)

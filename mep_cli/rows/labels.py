@@ -12,14 +12,13 @@ from itertools import chain
 
 import numpy as np
 
-from mep_cli.files.columns import Columns
 from mep_cli.rows import values
 from mep_cli.rows.class_ids import UNKNOWN, ClassIds
-from mep_cli.rows.sources import Sources
 from mep_cli.rows.values import NO_LABELS, Lists, as_words
 from mep_cli.rules import words
 from mep_cli.rules.dtypes import is_float
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.hints import LabelsAre
 from mep_cli.rules.marks import Terms
 from mep_cli.rules.names import by_own_words, words_in
 from mep_cli.rules.spelling import listed
@@ -67,20 +66,26 @@ def _joins(word: Label, is_label: Callable[[str], object]) -> bool:
     return bool(parts) and parts != [str(word).strip()] and all(map(is_label, parts))
 
 
+@dataclass(frozen=True, kw_only=True)
+class LabelRules:
+    """What the user, and the labels' own file, have said of them."""
+
+    terms: Terms
+    are: LabelsAre | None
+    ignored: tuple[Label, ...]
+    has_class_label: bool = False
+    class_label: tuple[str, ...] = ()  # What its integers stand for, if that counts.
+
+
 class LabelReader:
     """Refuses what is a mask, or a number that can name no class."""
 
-    def __init__(self, columns: Columns, sources: Sources) -> None:
-        self.terms, self._sources = Terms(columns.name, sources.spelling), sources
-        self._are_names, self._are_lists = sources.labels_are == "names", bool(sources.label_lists)
-        self.ignored = sources.ignore_label or ()
+    def __init__(self, rules: LabelRules) -> None:
+        self.terms, self.ignored, self.class_label = rules.terms, rules.ignored, rules.class_label
+        self._are_names, self._are_lists = rules.are == "names", rules.are == "lists"
         self._like_a_mask: int | None = None if self._are_lists else 0  # Rows, until one is not.
         self._marks: set[Label] = set()  # The values in those rows.
-        is_one_column = len(columns.columns) == 1 and columns.dtype.kind in "iu"
-        noted = columns.file.class_label_names(columns.columns[0]) if is_one_column else []
-        self.has_class_label = bool(noted)
-        says_more = noted != list(map(str, range(len(noted)))) and sources.labels_are != "positions"
-        self.class_label: list[str] = noted if says_more else []  # What its integers stand for.
+        self.has_class_label = rules.has_class_label
 
     def _mask_error(self, why: str) -> MepError:
         return MepError(
@@ -283,8 +288,8 @@ class KnownClasses:
 class FoundClasses:
     """Makes the classes from the labels, or from the columns of a mask. All are seen first."""
 
-    def __init__(self, sources: Sources) -> None:
-        self._sources, self._are_names = sources, sources.labels_are == "names"
+    def __init__(self, labels_are: LabelsAre | None) -> None:
+        self._labels_are, self._are_names = labels_are, labels_are == "names"
         self._codes: dict[Label, int] = {}  # In the order in which they came.
         self._rows: Counter[Label] = Counter()
         self._first_place: dict[Label, str] = {}
@@ -395,7 +400,7 @@ class FoundClasses:
             )
         if numbers and all(words.is_null(str(k)) for k in self._codes.keys() - numbers.keys()):
             return self._as_integers(reader, numbers)
-        if self._sources.labels_are == "positions":
+        if self._labels_are == "positions":
             option = reader.terms.spelling.option("labels_are")
             raise MepError(
                 f"{reader.terms.name}: holds strings, not positions. Leave out {option}."

@@ -1,17 +1,21 @@
 """Finds the positives that qrels name among a batch's rows, and counts what is on one side only."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
+from typing import Any, get_args
 
 import numpy as np
 
-from mep_cli.rows.chunk import Chunk
-from mep_cli.rows.class_ids import UNKNOWN
-from mep_cli.rows.inputs import Inputs
-from mep_cli.rows.qrels import words_of
+from mep_cli.rows import values
+from mep_cli.rows.chunk import Chunk, both
+from mep_cli.rows.class_ids import UNKNOWN, ClassIds
+from mep_cli.rows.labels import TELLING_ROWS
+from mep_cli.rows.marks import Marker
 from mep_cli.rows.read import Aligned
 from mep_cli.rows.values import Lists
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.hints import OwnId
+from mep_cli.rules.marks import Terms
 from mep_cli.rules.qrels import Qrels
 from mep_cli.rules.spelling import Spelling
 
@@ -20,28 +24,56 @@ from mep_cli.rules.spelling import Spelling
 COUNTED = ("rows_judged", "rows_without_positive", "positives", "positives_found")
 
 
-class Matches:
-    def __init__(self, qrels: Qrels) -> None:
-        self._qrels = qrels
-        self.counts = np.zeros(len(COUNTED), np.int64)
+def words_of(given: Lists, name: str) -> list[Any]:
+    """Ids as strings, however they were stored. None is a null."""
+    given = values.as_integers(given, Terms(name))
+    words = values.as_words(given.values)
+    is_null = (words == "") | (False if given.missing is None else given.missing)
+    return list(np.where(is_null, np.array(None), words))
+
+
+# Of the queries, and then of the documents: where they are, and an id from each side.
+Unlike = dict[str, tuple[str, object, object]]
+
+
+def no_match(qrels: Qrels, examples: Unlike) -> MepError:
+    what, (name, ours, theirs) = list(examples.items())[-1]
+    which = "queries" if what == "queries" else "relevant documents"
+    return MepError(
+        f"{qrels.name}: none of its {which} is in {name}. It has ids such as "
+        f"{str(theirs)[:60]!r}, and there they are such as {str(ours)[:60]!r}. Give the "
+        f"qrels of these {what}, or write the ids alike."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judging:
+    qrels: Qrels
+    queries: str  # The names of the two inputs that have the ids.
+    documents: str
+    class_ids: ClassIds | None  # Those of the documents, unless each row has its own.
+    own_id: OwnId | None  # None refuses the rows if most are their own best document.
+    is_whole: bool  # Whether these are all the rows, so that some have to match.
+    spelling: Spelling
+
+
+class QrelsMarker(Marker):
+    def __init__(self, judging: Judging) -> None:
+        self._judging, self._qrels = judging, judging.qrels
+        self.counted = dict.fromkeys(COUNTED, 0)
+        self.examples: Unlike = {}
         self._own_best = 0  # The rows whose highest entry is a negative with their query's id.
-        # Of the queries, and then of the documents: where they are, and an id from each side.
-        self._unlike: dict[str, tuple[str, object, object]] = {}
 
     @property
     def has_any(self) -> bool:
-        return bool(self.counts[-1])
+        return bool(self.counted["positives_found"])
 
-    @property
-    def counted(self) -> dict[str, int]:
-        return dict(zip(COUNTED, self.counts.tolist(), strict=True))
-
-    def mark(self, inputs: Inputs, batch: Aligned, sides: dict[str, Lists]) -> None:
+    def mark(self, batch: Aligned, rows: Lists, sides: dict[str, Lists]) -> None:
         """Gives `sides` the positions or a mask, in the place of any ids of queries.
 
         Where a negative has its query's id, `sides` also gets its position, as "itself".
         """
-        keys, name = batch.keys, inputs.sides["by" if inputs.is_long else "query_ids"].name
+        keys, name, documents = batch.keys, self._judging.queries, self._judging.documents
         given = sides.pop("query_ids") if keys is None else Lists(keys, np.ones(len(keys), int))
         queries = words_of(given, name)
         wanted = [self._qrels.positives.get(query, ()) for query in queries]
@@ -49,48 +81,57 @@ class Matches:
         is_rival = [
             bool(own) and query not in own for query, own in zip(queries, wanted, strict=True)
         ]
-        if class_ids := inputs.class_ids:
+        if class_ids := self._judging.class_ids:
             itself = class_ids.positions(np.array(queries, object))
             positions = class_ids.positions(np.array(list(chain(*wanted)), object))
             is_found = positions != UNKNOWN
             found = np.bincount(Lists(positions, counts).owners()[is_found], minlength=len(counts))
             sides["positions"] = Lists(positions[is_found].astype(np.int32), found)
-            documents, examples = class_ids.name, [class_ids.ids[0]] * len(queries)
+            examples = [class_ids.ids[0]] * len(queries)
         else:
-            ids, documents = sides["ids"], inputs.sides["ids"].name
+            ids = sides["ids"]
             words, ends = words_of(ids, documents), np.cumsum(ids.lengths).tolist()
-            rows = [words[end - n : end] for end, n in zip(ends, ids.lengths, strict=True)]
-            pairs = zip(queries, rows, strict=True)
+            listed = [words[end - n : end] for end, n in zip(ends, ids.lengths, strict=True)]
+            pairs = zip(queries, listed, strict=True)
             itself = np.array([row.index(query) if query in row else -1 for query, row in pairs])
-            hits = [set(own).intersection(row) for own, row in zip(wanted, rows, strict=True)]
+            hits = [set(own).intersection(row) for own, row in zip(wanted, listed, strict=True)]
             flags = chain(
-                *(map(own.__contains__, row) for own, row in zip(hits, rows, strict=True))
+                *(map(own.__contains__, row) for own, row in zip(hits, listed, strict=True))
             )
             sides["mask"] = replace(ids, values=np.fromiter(flags, bool, len(words)))
-            found, examples = np.array(list(map(len, hits))), [next(iter(r), None) for r in rows]
+            found, examples = np.array(list(map(len, hits))), [next(iter(r), None) for r in listed]
         if (is_rival & (itself >= 0)).any():
             sides["itself"] = Lists(np.where(is_rival, itself, -1), np.ones(len(queries), int))
         is_judged = counts > 0
         lacking = is_judged & (found == 0)
-        self.counts += [is_judged.sum(), lacking.sum(), counts.sum(), int(found.sum())]
+        new = zip(COUNTED, (is_judged, lacking, counts, found), strict=True)
+        self.counted = {key: self.counted[key] + int(each.sum()) for key, each in new}
         for query in queries[:1]:
-            self._unlike.setdefault("queries", (name, query, next(iter(self._qrels.positives))))
+            self.examples.setdefault("queries", (name, query, next(iter(self._qrels.positives))))
         for at in np.flatnonzero(is_judged)[:1]:
-            self._unlike.setdefault("documents", (documents, examples[at], wanted[at][0]))
+            self.examples.setdefault("documents", (documents, examples[at], wanted[at][0]))
 
-    def see_own(self, chunk: Chunk) -> None:
-        if chunk.itself is not None:
-            ranks = (
-                chunk.ranks if chunk.where is None else np.where(chunk.where, chunk.ranks, -np.inf)
-            )
-            own = np.where(chunk.itself, ranks, -np.inf).max(axis=1)
-            self._own_best += int((chunk.itself.any(axis=1) & (own >= ranks.max(axis=1))).sum())
+    def in_chunk(self, chunk: Chunk, classes: np.ndarray) -> Chunk:
+        if chunk.itself is None:
+            return chunk
+        itself, is_ignored = classes == chunk.itself, self._judging.own_id == "ignore"
+        return replace(
+            chunk, itself=itself, where=both(chunk.where, ~itself if is_ignored else None)
+        )
 
-    def check_own(self, spelling: Spelling, least_rows: int = 0) -> None:
+    def see(self, chunk: Chunk) -> None:
+        if chunk.itself is None or self._judging.own_id:
+            return
+        ranks = chunk.ranks if chunk.where is None else np.where(chunk.where, chunk.ranks, -np.inf)
+        own = np.where(chunk.itself, ranks, -np.inf).max(axis=1)
+        self._own_best += int((chunk.itself.any(axis=1) & (own >= ranks.max(axis=1))).sum())
+        if self.counted["rows_judged"] >= TELLING_ROWS:
+            self.check_chunks()
+
+    def check_chunks(self) -> None:
         """A query that is in the corpus would be its own hardest negative."""
-        judged = int(self.counts[0])
-        if judged >= least_rows and 2 * self._own_best > judged:
-            ignore, keep = (spelling.option("own_id", how) for how in ("ignore", "keep"))
+        if 2 * self._own_best > self.counted["rows_judged"]:
+            ignore, keep = (self._judging.spelling.option("own_id", how) for how in get_args(OwnId))
             raise MepError(
                 f"{self._qrels.name}: the best document of most queries has their own id, and is "
                 f"no positive. If those are the queries themselves, add {ignore}. If they are "
@@ -98,11 +139,5 @@ class Matches:
             )
 
     def check_end(self) -> None:
-        if self._unlike and not self.has_any:
-            what, (name, ours, theirs) = list(self._unlike.items())[-1]
-            which = "queries" if what == "queries" else "relevant documents"
-            raise MepError(
-                f"{self._qrels.name}: none of its {which} is in {name}. It has ids such as "
-                f"{str(theirs)[:60]!r}, and there they are such as {str(ours)[:60]!r}. Give the "
-                f"qrels of these {what}, or write the ids alike."
-            )
+        if self._judging.is_whole and self.examples and not self.has_any:
+            raise no_match(self._qrels, self.examples)

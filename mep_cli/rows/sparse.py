@@ -10,12 +10,18 @@ from mep_cli.files.lists import offsets_of
 from mep_cli.kernels import keys
 from mep_cli.kernels.signature import Solution
 from mep_cli.rows.chunk import Chunk
+from mep_cli.rows.class_ids import ClassIds
 from mep_cli.rules.dtypes import cast, working_dtype
 from mep_cli.rules.movement import Movement
 from mep_cli.rules.rows import Status
 
 ID_DTYPE = np.dtype(np.int32)
 _MANY_TIES = 256  # A row that may have more is done by itself, so that they need not be sorted.
+
+
+def sparse_dtype(class_ids: ClassIds | None) -> np.dtype:
+    """That of the ids that are written."""
+    return class_ids.written_dtype if class_ids else ID_DTYPE
 
 
 def _among_ties(ranks: np.ndarray, live: np.ndarray | bool, least: float, count: int) -> np.ndarray:

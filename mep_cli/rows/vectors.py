@@ -1,15 +1,14 @@
 """Gathers all the embeddings that a head is fitted on or mended with, and their labels."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from mep_cli.files.scratch import Spool
 from mep_cli.rows import values
-from mep_cli.rows.batches import aligned_batches
-from mep_cli.rows.evidence import Doubts
 from mep_cli.rows.inputs import Inputs
+from mep_cli.rows.read import Aligned
 from mep_cli.rows.sides import Sides
 from mep_cli.rows.values import Lists
 from mep_cli.rules.dtypes import FLOAT32
@@ -19,22 +18,17 @@ from mep_cli.rules.heads import check_finite
 _MOST_HELD = 2**27  # Bytes of embeddings. If there are more, they are mapped from TMPDIR.
 
 
-def read_vectors(inputs: Inputs, doubts: Doubts) -> Iterator[tuple[Lists, Lists | None]]:
+def read_vectors(inputs: Inputs, folded: Iterable[Aligned]) -> Iterator[tuple[Lists, Lists | None]]:
     """Each batch's embeddings in float32, and any labels as they are stored, or its mask."""
-    inputs.read_by_rows()
-    doubts.check_start()
     sides, first_row = Sides(inputs, FLOAT32), 0
-    use = next((use for use in ("labels", "mask") if use in inputs.sides), None)
-    for aligned in aligned_batches(inputs, None, (), sides):
-        stored, marks = sides.lists(aligned, "first", first_row), None
-        if use:
-            sides.check_outer_lists(aligned, use, first_row)
-            marks = sides.lists(aligned, use, first_row)
-            marks = values.as_mask(marks, inputs.terms(use)) if use == "mask" else marks
-        yield values.as_floats(stored, FLOAT32, inputs.sources.hints.integers), marks
+    use = next((use for use in ("labels", "mask") if use in inputs.by_use), None)
+    for batch in folded:
+        stored = sides.stored(batch, "first", first_row)
+        marks = sides.stored(batch, use, first_row) if use else None
+        if marks and use == "mask":
+            marks = values.as_mask(marks, inputs.terms(use))
+        yield values.as_floats(stored, FLOAT32, inputs.integers), marks
         first_row += len(stored)
-    inputs.watch.check()
-    doubts.check_end()
 
 
 class Vectors:

@@ -68,3 +68,11 @@ def cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Round to `dtype`. What overflows becomes infinite, and its row is judged after that."""
     with np.errstate(all="ignore"):
         return values.astype(dtype, copy=False)
+
+
+def aligned_empty(count: int, dtype: np.dtype) -> np.ndarray:
+    """A flat array on a 64-byte boundary, which JAX can use in place."""
+    size = count * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    start = -raw.ctypes.data % 64
+    return raw[start : start + size].view(dtype)

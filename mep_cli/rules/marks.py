@@ -200,3 +200,9 @@ def as_labels(
             "classes. Ids count from 0; use -1 for no label."
         )
     return (values if values.dtype.kind == "u" else np.maximum(values, -1)).astype(np.int32)
+
+
+TWO_CLASSES = (
+    "A row needs two classes. For the probability p of class 1, save the two columns 1 - p and p; "
+    "for a logit x, the columns 0 and x. Then name each row's class as its label."
+)

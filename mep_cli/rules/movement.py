@@ -57,10 +57,6 @@ class Movement:
     def is_free(self) -> bool:
         return self.move == "both" and not self.has_bounds
 
-    def seen(self, lower_is_better: bool | None) -> "Movement":
-        """As it applies to chunks, in which higher is always better."""
-        return Movement(self.move, 0.0 - self.high, 0.0 - self.low) if lower_is_better else self
-
     def bounds_in(self, dtype: np.dtype) -> tuple[float, float]:
         """The bounds, rounded inwards to values of `dtype`."""
         return _least_from(self.low, dtype), 0.0 - _least_from(-self.high, dtype)

@@ -1,28 +1,27 @@
 """How a message names an option: as on the command line, or as in Python."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from mep_cli.rules.errors import shortened
+from mep_cli.rules.errors import MepError, shortened
 
 _MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
 class Spelling:
-    command: str | None = None  # The subcommand; None in Python.
-    given: Mapping[str, object] = field(default_factory=dict)  # The options that were typed.
+    is_python: bool = False
 
     def option(self, name: str, value: object = None) -> str:
-        if self.command is None:
+        if self.is_python:
             shown = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
             return f"{name}=" if value is None else f"{name}={shown}"
         flag = f"--{name.replace('_', '-')}"
         return flag if value is None or value is True else f"{flag} {value}"
 
 
-KEYWORDS = Spelling()
+FLAGS, KEYWORDS = Spelling(), Spelling(is_python=True)
 
 
 def listed(names: Sequence[object]) -> str:
@@ -35,3 +34,10 @@ def listed(names: Sequence[object]) -> str:
     if len(names) <= _MOST_LISTED + 1:
         return ", ".join(shown[: len(names)])
     return f"{', '.join(shown[:-1])} and {len(names) - _MOST_LISTED:,} more, up to {shown[-1]}"
+
+
+def refuse(why: str, **flags: object) -> None:
+    """Those that were given. No flag is accepted and then ignored."""
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            raise MepError(f"{FLAGS.option(name)} {why}")

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 
 from mep_cli import __version__
 from mep_cli.environment import share_the_gpu
-from mep_cli.rows.stages import Progress, no_progress
 from mep_cli.rules.errors import MepError, SystemFailure
+from mep_cli.rules.progress import Progress, no_progress
 from mep_cli.shards.pairing import Shard
 from mep_cli.shards.running import Runner, Work
 

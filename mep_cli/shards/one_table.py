@@ -9,36 +9,69 @@ from dataclasses import replace
 import numpy as np
 
 from mep_cli.files.columns import Columns
-from mep_cli.rows import evidence
-from mep_cli.rows.batches import read_labels, read_matches
-from mep_cli.rows.inputs import Inputs, read_keys
-from mep_cli.rows.keys import key_hashes, plain_key, show_key
-from mep_cli.rows.matches import Matches
-from mep_cli.rows.opening import is_empty
-from mep_cli.rows.sources import Sources
+from mep_cli.plan.feeds import read_alone
+from mep_cli.plan.implied import PathColumn, find
+from mep_cli.plan.opening import is_empty, open_files
+from mep_cli.plan.order import order_by_name
+from mep_cli.plan.plan import Plan
+from mep_cli.plan.sources import Sources
+from mep_cli.plan.stored import beside_the_scores
+from mep_cli.rows.doubts import Doubts
+from mep_cli.rows.keys import key_changes, key_hashes, plain_key, show_key
+from mep_cli.rows.matches import QrelsMarker, Unlike, no_match
+from mep_cli.rows.values import Lists
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.hints import Hints
+from mep_cli.rules.spelling import listed
 from mep_cli.shards.pairing import Shard
 
-Opener = Callable[[Sources], AbstractContextManager[Inputs]]
+Opener = Callable[[Sources], AbstractContextManager[Plan]]
 
 _MOST_SUSPECTS = 1000  # Far more than there are equal hashes by chance.
 
 
 def check_qrels(files: Sequence[Sources], open_: Opener) -> None:
     """Before any work, that they name a positive in one of the files. Streams are not read."""
-    if not (files and (qrels := files[0].judged)):
-        return
-    matches, is_sure = Matches(qrels), True
+    examples: Unlike = {}
     for sources in files:
-        if matches.has_any or not all(os.path.isfile(s.files[0]) for s in sources.all.values()):
+        if not (sources.qrels and all(map(os.path.isfile, sources.files))):
             return
         try:
-            with open_(sources) as inputs:
-                read_matches(inputs, matches)
+            with open_(replace(sources, is_part=True)) as plan:
+                batches = plan.batches()
+                marker = batches.marker
+                assert isinstance(marker, QrelsMarker)
+                if any(marker.has_any for _ in batches):
+                    return
+                examples = marker.examples | examples
         except MepError:  # Its own run will say so. It may have the positives, unless it is empty.
-            is_sure &= is_empty(sources.first.path, sources.hints)
-    if is_sure:
-        matches.check_end()
+            if not is_empty(sources.first.path, sources.job.hints):
+                return
+    if examples and (qrels := files[0].qrels):
+        raise no_match(qrels, examples)
+
+
+def _unlike(first: Columns, plan: Plan, hints: Hints) -> MepError | None:
+    """Of a shard and the first one. The order of the columns matters only to positions."""
+    ours = plan.first
+    if (ours.file.is_table and not ours.file.has_header) or ours.keys == first.keys:
+        return None
+    if only_one := sorted(set(ours.keys) ^ set(first.keys)):
+        return MepError(
+            f"{ours.file.name}: has other score columns than {first.file.name}: only one of them "
+            f"has {' or '.join(map(repr, only_one[:4]))}. Give them the same names, or list the "
+            "classes after a colon, as FILE:a,b,c."
+        )
+    by_entry = (plan.columns[use] for use in plan.inputs.by_entry - {"targets"})
+    has_nameless = any(not order_by_name(ours.keys, other.keys) for other in by_entry)
+    goes_by_position = has_nameless and not hints.pair_by_position
+    if not (plan.named.go_by_position or plan.classes.ids or goes_by_position):
+        return None
+    return MepError(
+        f"{ours.file.name}: has its score columns in another order than {first.file.name}, so a "
+        "position would mean another class. List them in the order that the positions count, as "
+        f"FILE:a,b,c. The first shard has {listed(first.keys)}."
+    )
 
 
 def surveyed(shards: Sequence[Shard], mine: Collection[str], open_: Opener) -> list[Shard]:
@@ -47,43 +80,51 @@ def surveyed(shards: Sequence[Shard], mine: Collection[str], open_: Opener) -> l
     So are streams, which can be read only once, and embeddings, whose classes are not in them.
     """
     check_qrels([shard.sources for shard in shards], open_)
-    doubts: evidence.Doubts | None = None
+    doubts: Doubts | None = None
     first: Columns | None = None
     must_match = False
     for name, sources in shards:
         is_needed = not doubts or doubts.need_labels or (must_match and name in mine)
-        if (
-            sources.held
-            or sources.are_vectors
-            or not is_needed
-            or not all(map(os.path.isfile, sources.paths))
-        ):
+        if sources.has_vectors or not is_needed or not all(map(os.path.isfile, sources.paths)):
             continue
         unlike = None
-        with suppress(MepError), open_(sources) as inputs:
+        with suppress(MepError), open_(sources) as plan:
             if not (doubts and first):
-                doubts, first = evidence.Doubts(inputs), inputs.first
-                must_match = evidence.must_match(inputs)
-            unlike = evidence.unlike(first, inputs) if must_match else None
-            read_labels(inputs, doubts)
+                assert plan.questions
+                doubts, first = Doubts(plan.questions), plan.first
+                must_match = bool(plan.named.names) and not sources.scored.is_listed
+            unlike = _unlike(first, plan, sources.job.hints) if must_match else None
+            plan.read_labels(doubts)
         if unlike:
             raise unlike
     if doubts:
-        doubts.check_start()
         doubts.check_end()
     settled = first.keys if first else None
     return [Shard(n, replace(s, settled_columns=settled)) for n, s in shards if n in mine]
 
 
 def keys_can_clash(shards: Sequence[Shard]) -> bool:
-    return len(shards) > 1 and shards[0].sources.by is not None
+    return len(shards) > 1 and "by" in shards[0].sources
 
 
 def _keys_of(shard: Shard) -> Iterator[np.ndarray]:
-    for path in shard.sources.paths:
+    """The key of each row. Those that are null or lists are left for the run to refuse."""
+    for path in (sources := shard.sources).paths:
         if os.path.exists(path) and not os.path.isfile(path):
             raise MepError(f"{path}: is a stream, but --by reads a shard twice. Save it as a file.")
-    return read_keys(shard.sources)
+    with open_files(sources) as files:
+        by = beside_the_scores(sources, files)["by"]
+        names = (at.name or "" for at in sources.by_use.values() if at.path == by.path)
+        columns = find(files[by.path], by, "keys", ",".join(names).split(","))
+        if isinstance(columns, PathColumn):
+            yield from [columns.value.reshape(1)] * columns.file.has_lines()
+            return
+        for part in read_alone(columns):
+            given = Lists.of(part, columns.dtype)
+            keys = given.values if given.missing is None else given.values[~given.missing]
+            if len(keys) and given.width == 1:
+                keys = keys[np.append(0, key_changes(keys))]
+                yield keys[keys == keys]
 
 
 def hash_keys(shard: Shard, progress: object) -> np.ndarray | None:
@@ -114,7 +155,7 @@ def check_keys(shards: Sequence[Shard], hashed: Iterable[np.ndarray]) -> None:
     for shard in shards if len(suspects) else ():
         for key in _keys_among(shard, suspects):
             if (home := homes.setdefault(plain_key(key), shard)) is not shard:
-                first, second = (each.sources.sides["by"].path for each in (home, shard))
+                first, second = (each.sources["by"].path for each in (home, shard))
                 raise MepError(
                     f"the key {show_key(key)} is in both {first} and {second}, but a row cannot "
                     "span shards. Move all the lines of a key into one shard. If those are two "

@@ -8,9 +8,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from mep_cli.files.formats import split_suffixes
 from mep_cli.files.paths import Identity
-from mep_cli.rows.head import in_checkpoints, with_head
-from mep_cli.rows.opening import Files, is_empty
-from mep_cli.rows.sources import SIDES, Source, Sources
+from mep_cli.job.job import FromQrels, Job, Source
+from mep_cli.plan.head import in_checkpoints, with_head
+from mep_cli.plan.opening import Files, is_empty
+from mep_cli.plan.qrels import read_qrels
+from mep_cli.plan.sources import Location, Sources
+from mep_cli.rows.inputs import USES
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.names import Word, own_words
 from mep_cli.rules.notes import Note
@@ -32,8 +35,8 @@ class Shard(NamedTuple):
         try:
             return work()
         except MepError:
-            own = {source.path for source in self.sources.all.values() if source.dataset}
-            if all(is_empty(path, self.sources.hints) for path in own):
+            own = {source.path for source in self.sources.by_use.values() if source.dataset}
+            if all(is_empty(path, self.sources.job.hints) for path in own):
                 return None
             raise
 
@@ -91,7 +94,7 @@ def _mismatch(first: str, other: str, listed: Mapping[str, Contents], by_positio
 
 
 def _pair_up(listed: Mapping[str, Contents], sources: Sources) -> None:
-    (first, *others), hints = listed, sources.hints
+    (first, *others), hints = listed, sources.job.hints
 
     def mismatch() -> str:
         found = (_mismatch(first, other, listed, bool(hints.pair_by_position)) for other in others)
@@ -109,10 +112,11 @@ def _pair_up(listed: Mapping[str, Contents], sources: Sources) -> None:
 
 def _common_sides(sources: Sources, shards: int) -> tuple[str, ...]:
     """Those that are one file for all the shards."""
-    common = {side: source.path for side, source in sources.sides.items() if not source.is_dataset}
-    for side, path in common.items():
+    common = {use: at.path for use, at in sources.by_use.items() if not at.is_dataset}
+    for use, path in common.items():
         # With `by` a mask has a value for each line, so none is one row for all.
-        may_be_common = SIDES[side].may_be_common and (side == "qrels" or not sources.by)
+        may_be_common = USES[use].role == "mask" or USES[use].is_read_whole
+        may_be_common &= use == "qrels" or "by" not in sources
         if not ((shards == 1 or may_be_common) and os.path.isfile(path)):
             raise MepError(
                 f"{path}: is one file or stream, but {sources.first.path} is a dataset. Give "
@@ -121,44 +125,61 @@ def _common_sides(sources: Sources, shards: int) -> tuple[str, ...]:
     return tuple(common) if shards > 1 else ()
 
 
-def with_whole_datasets(sources: Sources) -> Sources:
+def _with_whole_datasets(sources: Sources) -> Sources:
     """Every shard reads all of a dataset of classes. Its files are found once for them all."""
-    if sources.held and sources.groups and sources.groups.is_dataset and not sources.column_groups:
-        sources = replace(sources, all_groups=sources.groups)
-    sources, sides = in_checkpoints(sources), {}
-    for side, source in sources.whole.items():
-        typed = sources.spelling.given.get("groups" if side == "all_groups" else side)
-        if typed == f":{source.name}":  # For `verify`, that is beside the scores.
-            source = replace(source, path=sources.scored.path)
-        if source.is_dataset:
-            contents = Contents(source.path)
+    groups, found = sources.get("groups"), {}
+    if sources.held and groups and groups.is_dataset and "column_groups" not in sources:
+        sources = sources.changed({"all_groups": groups})
+    for use, at in sources.whole.items():
+        if sources.is_beside("groups" if use == "all_groups" else use):
+            at = replace(at, path=sources.scored.path)  # For `verify`, that is beside the scores.
+        if at.is_dataset:
+            contents = Contents(at.path)
             files = list(map(contents.path, contents.shards))
-            if not (parts := tuple(path for path in files if not is_empty(path, sources.hints))):
-                raise MepError(f"{source.path}: has no rows, and so no classes. Check the path.")
-            sides[side] = replace(source, parts=parts, state=digest(*map(Identity.of, files)))
-    sources = sources.with_sides(sides)
+            if not (
+                parts := tuple(path for path in files if not is_empty(path, sources.job.hints))
+            ):
+                raise MepError(f"{at.path}: has no rows, and so no classes. Check the path.")
+            found[use] = replace(at, parts=parts, state=digest(*map(Identity.of, files)))
+    return sources.changed(found)
+
+
+def locate(job: Job) -> Sources:
+    """Finds what all the shards share: the qrels, the head, and any dataset of classes."""
+    way, qrels = job.positives, None
+    if isinstance(way, FromQrels) and isinstance(named := way.qrels, Source):
+        qrels = read_qrels(named.path, named.name, way.min_grade, job.hints.encoding)
+    sources = Sources.of(job, qrels)
+    for use, at in () if sources.first.is_dataset else sources.by_use.items():
+        if use not in sources.whole and at.is_dataset:
+            raise MepError(
+                f"{at.path}: is a dataset, but {sources.first.path} is one file. Name one file."
+            )
+    sources = _with_whole_datasets(in_checkpoints(sources))
     # The record of a dataset has to know of a bias. A stream cannot be opened twice, and waits.
-    is_on_disk = all(os.path.isfile(source.files[0]) for source in sources.whole.values())
+    is_on_disk = all(os.path.isfile(at.files[0]) for at in sources.whole.values())
     return with_head(sources, Files(sources)) if is_on_disk else sources
 
 
 def list_shards(sources: Sources) -> Dataset:
-    """Of sources that have been through `with_whole_datasets`."""
-    datasets = dict.fromkeys(s.path for s in sources.streamed.values() if s.is_dataset)
-    listed = {dataset: Contents(dataset) for dataset in datasets}
+    streamed = (at for use, at in sources.by_use.items() if use not in sources.whole)
+    listed = {
+        path: Contents(path) for path in dict.fromkeys(at.path for at in streamed if at.is_dataset)
+    }
     _pair_up(listed, sources)
     leader = listed[sources.first.path]
-    sources = replace(sources, common=_common_sides(sources, len(leader.shards)))
+    sources = replace(sources, common=_common_sides(sources, len(leader.shards)), is_part=True)
 
-    def nth(source: Source, index: int) -> Source:
-        if source.state or not (contents := listed.get(source.path)):
-            return source
+    def nth(at: Location, index: int) -> Location:
+        if at.state or not (contents := listed.get(at.path)):
+            return at
         name = contents.shards[index]
         partition = contents.partitions.get(name, {})
-        return Source(contents.path(name), source.name, source.path, partition=partition)
+        return Location(contents.path(name), at.name, at.path, partition=partition)
 
-    shards = [
-        Shard(name, sources.with_sides({use: nth(s, index) for use, s in sources.all.items()}))
-        for index, name in enumerate(leader.shards)
-    ]
+    def shard(index: int, name: str) -> Shard:
+        own = sources.changed({use: nth(at, index) for use, at in sources.by_use.items()})
+        return Shard(name, replace(own, shard=name))
+
+    shards = [shard(index, name) for index, name in enumerate(leader.shards)]
     return Dataset(leader, shards, [note for each in listed.values() for note in each.notes])

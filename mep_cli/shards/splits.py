@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 
 from mep_cli.files.bytes import read_small
-from mep_cli.rows.sources import Source
+from mep_cli.plan.sources import Location
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.spelling import listed
 from mep_cli.shards.manifests import Contents
@@ -30,7 +30,7 @@ def _splits(contents: Contents) -> list[str]:
     return sorted(set().union(*found) - set.intersection(*found or [set()]))
 
 
-def check_one_split(source: Source, all_are_meant: bool) -> None:
+def check_one_split(source: Location, all_are_meant: bool) -> None:
     if not source.is_dataset:
         if all_are_meant:
             raise MepError("--all-splits is for a folder or a glob of shards. Leave it out.")

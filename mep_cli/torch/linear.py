@@ -11,7 +11,7 @@ from mep_cli.rules.heads import check_head
 from mep_cli.rules.rows import Norm
 from mep_cli.torch import linear_passes
 from mep_cli.torch.arguments import as_rows
-from mep_cli.torch.linear_passes import Inputs, Lists
+from mep_cli.torch.linear_passes import Operands, ShortGradients
 from mep_cli.torch.losses import Reduction, check_options, rows_with_a_positive
 
 # Both passes read their lists' lengths back from the device, which a CUDA graph cannot record.
@@ -31,7 +31,7 @@ def _losses(
     kernel: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Each row's loss, and the fields of `Lists`."""
-    inputs = Inputs(hidden, weight, bias, labels, margin)
+    inputs = Operands(hidden, weight, bias, labels, margin)
     with torch.autocast(hidden.device.type, enabled=False):
         losses, lists = linear_passes.forward(inputs, cast(Norm, norm), kernel)
     return losses, *lists
@@ -52,15 +52,15 @@ def _gradients(
     kernel: str,
     wants_weight: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    inputs, options = Inputs(hidden, weight, bias, labels, margin), (cast(Norm, norm), kernel)
+    inputs, options = Operands(hidden, weight, bias, labels, margin), (cast(Norm, norm), kernel)
     with torch.autocast(hidden.device.type, enabled=False):
-        lists = Lists(columns, slopes, is_crowded)
+        lists = ShortGradients(columns, slopes, is_crowded)
         return linear_passes.backward(inputs, lists, weights, *options, wants_weight)
 
 
 @_losses.register_fake
 def _(*arguments: Any) -> tuple[Tensor, ...]:
-    inputs = Inputs(*arguments[:5])
+    inputs = Operands(*arguments[:5])
     return inputs.margin.new_empty(inputs.hidden.shape[0]), *linear_passes.empty_lists(inputs)
 
 

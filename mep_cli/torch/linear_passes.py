@@ -21,7 +21,7 @@ _SEGMENT = 32
 _BLOCK, _GATHERED = 2**19, 2**20
 
 
-class Inputs(NamedTuple):
+class Operands(NamedTuple):
     hidden: Tensor  # (rows, width)
     weight: Tensor
     bias: Tensor | None
@@ -29,7 +29,7 @@ class Inputs(NamedTuple):
     margin: Tensor  # (rows, 1)
 
 
-class Lists(NamedTuple):
+class ShortGradients(NamedTuple):
     """Each row's gradient, unless it is crowded."""
 
     columns: Tensor
@@ -37,9 +37,9 @@ class Lists(NamedTuple):
     is_crowded: Tensor
 
 
-def empty_lists(inputs: Inputs) -> Lists:
+def empty_lists(inputs: Operands) -> ShortGradients:
     rows, margin = inputs.hidden.shape[0], inputs.margin
-    return Lists(
+    return ShortGradients(
         margin.new_zeros((rows, LISTED), dtype=torch.int32),
         margin.new_zeros((rows, LISTED)),
         margin.new_zeros(rows, dtype=torch.bool),
@@ -54,7 +54,7 @@ def _products(hidden: Tensor, weight: Tensor, out: Tensor) -> Tensor:
     return out
 
 
-def _tiles(inputs: Inputs, wanted: Tensor | None = None) -> Iterator[tuple[slice, Rows]]:
+def _tiles(inputs: Operands, wanted: Tensor | None = None) -> Iterator[tuple[slice, Rows]]:
     """Those that have a `wanted` row. Each tile's logits overwrite the last one's."""
     hidden, weight, bias, labels, margin = inputs
     if not len(hidden):
@@ -108,7 +108,7 @@ def _listed(rows: Rows, solution: Solution) -> tuple[Tensor, Rows, Tensor]:
     return columns, listed, is_crowded | solution.floor[:, 0].isnan()
 
 
-def forward(inputs: Inputs, norm: Norm, kernel: str) -> tuple[Tensor, Lists]:
+def forward(inputs: Operands, norm: Norm, kernel: str) -> tuple[Tensor, ShortGradients]:
     found, lists = inputs.margin.new_empty(len(inputs.hidden)), empty_lists(inputs)
     for part, rows in _tiles(inputs):
         levels, losses = kernels.levels_and_losses(rows, norm, kernel)
@@ -121,7 +121,12 @@ def forward(inputs: Inputs, norm: Norm, kernel: str) -> tuple[Tensor, Lists]:
 
 
 def backward(
-    inputs: Inputs, lists: Lists, weights: Tensor, norm: Norm, kernel: str, wants_weight: bool
+    inputs: Operands,
+    lists: ShortGradients,
+    weights: Tensor,
+    norm: Norm,
+    kernel: str,
+    wants_weight: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The gradients in the hidden states, the weight, the bias and the margins, of each row's loss
     times its weight. That in the weight has no rows unless it is wanted."""

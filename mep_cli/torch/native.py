@@ -68,7 +68,7 @@ def _run(
 ) -> None:
     scores, marks, where, margin = _in_place(rows)
     is_mask = marks.dtype == torch.bool
-    call = c_entry.Call(
+    call = c_entry.CallStruct(
         dtype_of(scores),
         norm,
         _matrix(scores),

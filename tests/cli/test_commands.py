@@ -105,8 +105,12 @@ def test_levels_of_ragged_rows_in_a_table(mep):
     ("row", "options", "words"),
     [
         ([1, 2, np.nan], "", "row 1, column 2 is NaN"),
-        ([-np.inf, 2, 3], "", "row 1, column 0 is a positive of -inf"),
-        ([1, 1e6, 3], "--dtype float16", "row 1, column 1 is a negative of +inf in float16"),
+        ([-np.inf, 2, 3], "", "row 1, column 0 is a positive that is infinitely bad"),
+        (
+            [1, 1e6, 3],
+            "--dtype float16",
+            "row 1, column 1 is a negative that is infinitely good in float16",
+        ),
         ([65504, 65504, 3], "--dtype float16", "row 1 has no finite answer"),
     ],
 )

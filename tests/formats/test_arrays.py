@@ -43,7 +43,7 @@ def test_headers_and_byte_orders(sample, projected):
 @pytest.mark.parametrize("shape", [(12, 5), (3000, 7), (40, 3, 5), (9, 2, 4, 5)])
 @pytest.mark.parametrize("kind", ["npy", "npz"])
 def test_fortran_order(kind, shape, mep, monkeypatch):
-    monkeypatch.setattr("mep_cli.files.arrays._SLAB_BYTES", 2000)  # So that it takes several.
+    monkeypatch.setattr("mep_cli.files.arrays.raw._SLAB_BYTES", 2000)  # So that it takes several.
     scores, _, mask = (
         a.reshape(*shape[:-1], -1) for a in digits_like(np.prod(shape[:-1]), shape[-1], "f8")
     )

@@ -3,10 +3,12 @@
 import csv
 import io
 import json
+import os
 import re
 import tracemalloc
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -17,17 +19,18 @@ from support.cases import expected
 from support.damage import mutations
 from support.files import READERS, WRITERS
 
-from mep_cli import MepError
-from mep_cli.commands.project import project
+from mep_cli.cli.main import run
+
+JOB = "project bad --labels y.npy --margin 0.3 -o t.npy -q"
 
 
 def accepted(data):
     """The targets, or None after a clean refusal. A traceback fails the test."""
     Path("bad").write_bytes(data)
     Path("t.npy").unlink(missing_ok=True)
-    try:
-        project("bad", labels="y.npy", margin=0.3, output="t.npy")
-    except MepError:
+    with mock.patch.dict(os.environ, MEP_DEBUG="1"):
+        status = run(JOB.split())
+    if status:
         assert not Path("t.npy").exists()
         return None
     return np.load("t.npy")

@@ -10,7 +10,7 @@ from support.oracles import DTYPES, assert_promises, assert_same_bits
 
 import mep_cli
 from mep_cli import MepError, gap, l1mep, l2mep, levels, project
-from mep_cli.rows.marks import own_top as numpy_top
+from mep_cli.rows.top import own_top as numpy_top
 
 SCORES, LABELS, MASK = digits_like(6, 5)
 

@@ -36,7 +36,7 @@ def interrupted(path, change):
 @pytest.mark.parametrize("how", ["cut", "saved again"])
 def test_the_scores(suffix, how, refused, sample, monkeypatch):
     # Where a map of the file would be fatal.
-    monkeypatch.setattr("mep_cli.files.arrow.LARGEST_HELD_BATCH", 100)
+    monkeypatch.setattr("mep_cli.files.tables.arrow.LARGEST_HELD_BATCH", 100)
     path = f"in.{suffix}"
     WRITERS[suffix](path, sample.scores)
     os.utime(path, (0, 0))

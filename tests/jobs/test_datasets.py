@@ -108,7 +108,7 @@ def test_paired_datasets_compile_once(mep, refused):
     ("options", "words"),
     [
         ("", "-o"),
-        ("-o -", "folder"),
+        ("-o - --resume", "folder"),
         ("-o in", "outside"),
         ("-o in/out", "outside"),
         ("-o out --shard 2/2", "I/N"),

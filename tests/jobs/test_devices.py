@@ -54,7 +54,7 @@ THREE_GPUS = """
 from types import SimpleNamespace
 import jax
 from jax._src import xla_bridge
-from mep_cli.rows.devices import place
+from mep_cli.engine.devices import place
 from mep_cli.rules.errors import MepError
 
 def local_devices(backend):

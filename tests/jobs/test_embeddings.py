@@ -21,7 +21,7 @@ ROWS, CLASSES, WIDTH = 24, 40, 6
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr("mep_cli.rows.embeddings._TILE_BYTES", 0)  # So they have 8 rows.
+    monkeypatch.setattr("mep_cli.products.matrix._TILE_BYTES", 0)  # So they have 8 rows.
 
 
 @pytest.fixture
@@ -185,7 +185,7 @@ def test_a_dataset_reads_the_classes_once_and_again_if_they_change(
 
 
 def test_a_large_dense_output_is_announced(mep, head, monkeypatch):
-    monkeypatch.setattr("mep_cli.rows.size._LARGE_BYTES", ROWS * CLASSES * 4 - 1)
+    monkeypatch.setattr("mep_cli.shards.outlet._LARGE_BYTES", ROWS * CLASSES * 4 - 1)
     job = "project h.npy --dot w.npy --top 1 --margin 1"
     first_line = mep(job).err.splitlines()[0]
     assert "GB" in first_line and "--sparse" in first_line

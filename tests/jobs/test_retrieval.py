@@ -14,7 +14,7 @@ from support.jobs import load, save
 from support.processes import shell
 
 from mep_cli import MepError, project_batch
-from mep_cli.rows import shortlist
+from mep_cli.products import shortlist
 
 ROWS, CLASSES, WIDTH = 30, 20_000, 8
 RUN = "q1 Q0 7 0 3.5 x\nq1 Q0 8 1 3.25 x\nq1 Q0 d9 2 0.0 x\nq2 Q0 7 0 1.0 x\nq2 Q0 8 1 0.5 x\n"
@@ -38,8 +38,8 @@ def corpus(mep):
 
 @pytest.fixture
 def on_disk(monkeypatch):
-    for module in ("stack", "embeddings"):
-        monkeypatch.setattr(f"mep_cli.rows.{module}.MOST_HELD", 0)
+    for module in ("plan.stacking", "products.matrix"):
+        monkeypatch.setattr(f"mep_cli.{module}.MOST_HELD", 0)
 
 
 @pytest.fixture
@@ -61,8 +61,8 @@ def device(request, pytestconfig, monkeypatch):
     if request.param == "in NumPy":
         monkeypatch.setattr(shortlist, "_LEAST_ROWS", 1)  # Each core gets some of the rows.
         return "--device cpu"
-    monkeypatch.setattr("mep_cli.rows.engine.Products.is_cpu", False)
-    monkeypatch.setattr("mep_cli.rows.multiplier._SEARCHED_BYTES", 13 * 4 * CLASSES)
+    monkeypatch.setattr("mep_cli.engine.choice.Products.is_cpu", False)
+    monkeypatch.setattr("mep_cli.products.on_device._SEARCHED_BYTES", 13 * 4 * CLASSES)
     return f"--device {pytestconfig.getoption('--device')}"
 
 

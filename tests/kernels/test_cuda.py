@@ -86,7 +86,7 @@ def run(memory, inputs, norm, offsets):
         held[name], address = memory.put(data)
         at[name] = address + starts[name]
 
-    call = c_entry.Call(
+    call = c_entry.CallStruct(
         scores.dtype,
         norm,
         **{"mask": c_entry.ABSENT, "labels": c_entry.ABSENT, "where": c_entry.ABSENT}

@@ -4,8 +4,10 @@ import ast
 import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.metadata import version
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -20,13 +22,18 @@ ALLOWED = {
     "torch": {"kernels"},
     "jax": {"kernels"},
     "heads": {"kernels"},
-    "rows": {"files", "checks", "kernels"},
-    "shards": {"files", "rows"},
-    "commands": {"files", "rows", "shards", "checks", "kernels", "heads"},
-    "bench": {"files", "rows", "commands", "kernels", "jax", "torch", "heads", "sklearn"},
-    "cli": {"files", "commands", "bench"},
+    "products": {"checks", "kernels"},
+    "engine": {"kernels", "products"},
+    "job": {"files"},
+    "rows": {"files", "checks", "kernels", "products"},
+    "views": {"files", "rows"},
+    "plan": {"job", "files", "rows", "views", "products", "checks"},
+    "shards": {"job", "files", "rows", "plan"},
+    "cli": {"job", "files", "commands", "bench"},
 }
-USES_JAX = ("kernels", "jax", "bench", "rows.jitted", "rows.multiplier", "rows.devices")
+ALLOWED["commands"] = set(ALLOWED) - {"jax", "torch", "views", "cli"}
+ALLOWED["bench"] = set(ALLOWED) - {"cli"} | {"sklearn"}
+USES_JAX = ("kernels", "jax", "bench", "engine.jitted", "engine.devices", "products.on_device")
 # `bench` makes files for the commands that it times, and the loader finds the compiled kernel.
 TOUCHES_FILES = ("files", "shards", "bench", "kernels.native.loader")
 FILE_CALLS = re.compile(
@@ -61,6 +68,39 @@ def test_packages_import_only_what_they_may(root):
             assert module.startswith(USES_JAX), module
         prints = any(isinstance(n, ast.Name) and n.id == "print" for n in ast.walk(tree))
         assert package == "cli" or not prints, module
+
+
+def names_in(text):
+    """Those of variables, attributes and arguments."""
+    nodes = ast.walk(ast.parse(text))
+    return {getattr(node, kind, None) for node in nodes for kind in ("id", "attr", "arg")}
+
+
+def test_what_only_computes_knows_no_job_layout_or_kind_of_file(root):
+    unknown = {"Job", "Plan", "Sources", "Layout", "View", "by", "lower_is_better", "log_probs"}
+    unknown |= {"is_table", "is_array", "is_run", "delimiter", "path"}
+    for module, text in modules(root):
+        if module.startswith(("rows.", "products.", "heads.", "checks.")):
+            assert not names_in(text) & unknown, module
+            assert not re.search(r"\.axis\b|--(by|axis|lower-is|log-probs)", text), module
+
+
+def test_views_do_not_know_each_other(root):
+    for module, text in modules(root):
+        used = {name for name in imports(ast.walk(ast.parse(text))) if "mep_cli.views." in name}
+        if module.startswith("views."):
+            assert all(name.startswith("mep_cli.views.view.") for name in used), module
+
+
+def test_options_keep_their_types(root):
+    for module, text in modules(root):
+        if module.startswith(("cli.", "commands.", "job.", "plan.")):
+            assert not re.search(r"locals\(\)|\*\*options:", text), module
+
+
+def test_no_two_classes_have_one_name(root):
+    names = (re.findall(r"^class ([A-Z]\w*)", text, re.MULTILINE) for _, text in modules(root))
+    assert [name for name, count in Counter(chain(*names)).items() if count > 1] == []
 
 
 def test_no_modules_import_each_other(root):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mep_cli.jax.arguments import ArrayLike, as_array, as_floats, as_labels, as_margin
-from mep_cli.jax.linear.passes import Batch, Head, Passes
+from mep_cli.jax.linear.passes import HiddenRows, Layer, Passes
 from mep_cli.jax.linear.sharding import Pass, over_auto_axes, over_named_axes
 from mep_cli.jax.stored import stored_if_half
 from mep_cli.kernels.choice import choose
@@ -19,17 +19,17 @@ from mep_cli.rules.heads import check_has_negatives, check_head
 from mep_cli.rules.rows import Norm, check_norm
 
 
-def _run(function: Pass, by_row: Any, head: Head) -> tuple[Any, Any]:
+def _run(function: Pass, by_row: Any, head: Layer) -> tuple[Any, Any]:
     """A `vmap` takes one batch after the other, so that it too holds a single tile."""
     return jax.custom_batching.sequential_vmap(partial(over_auto_axes, function))(by_row, head)
 
 
-def _forward(passes: Passes, batch: Batch, head: Head) -> tuple[jax.Array, Any]:
+def _forward(passes: Passes, batch: HiddenRows, head: Layer) -> tuple[jax.Array, Any]:
     (losses, lists), _ = _run(passes.forward, batch, head)
     return losses, (batch, head, lists)
 
 
-def _backward(passes: Passes, saved: Any, weights: jax.Array) -> tuple[Batch, Head]:
+def _backward(passes: Passes, saved: Any, weights: jax.Array) -> tuple[HiddenRows, Layer]:
     batch, head, lists = saved
     (in_hidden, in_margin), in_head = _run(passes.backward, (batch, lists, weights), head)
     in_head = jax.tree.map(lambda found, array: found.astype(array.dtype), in_head, head)
@@ -37,7 +37,7 @@ def _backward(passes: Passes, saved: Any, weights: jax.Array) -> tuple[Batch, He
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _losses(passes: Passes, batch: Batch, head: Head) -> jax.Array:
+def _losses(passes: Passes, batch: HiddenRows, head: Layer) -> jax.Array:
     return _forward(passes, batch, head)[0]
 
 
@@ -45,7 +45,7 @@ _losses.defvjp(_forward, _backward)
 
 
 @partial(jax.jit, static_argnums=0)
-def _linear_loss(passes: Passes, batch: Batch, head: Head) -> jax.Array:
+def _linear_loss(passes: Passes, batch: HiddenRows, head: Layer) -> jax.Array:
     zeros = jnp.zeros_like(batch.labels[..., :1], batch.margin.dtype)
     if not zeros.size:
         return zeros[..., 0]
@@ -87,6 +87,8 @@ def linear_loss(
     shape = (*hidden.shape[:-1], len(weight))
     check_has_negatives(shape)
     dtype = np.dtype(jnp.result_type(*jax.tree.leaves((hidden, weight, bias))))
-    batch = Batch(hidden, as_labels(labels, shape), as_margin(margin, shape, working_dtype(dtype)))
+    batch = HiddenRows(
+        hidden, as_labels(labels, shape), as_margin(margin, shape, working_dtype(dtype))
+    )
     passes = Passes(norm, replace(choose(kernel), is_local=True))
-    return _linear_loss(passes, batch, Head(weight, bias))
+    return _linear_loss(passes, batch, Layer(weight, bias))

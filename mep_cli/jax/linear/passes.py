@@ -24,7 +24,7 @@ from mep_cli.rules.rows import Norm, Status
 T = TypeVar("T")
 
 
-class Batch(NamedTuple):
+class HiddenRows(NamedTuple):
     """All have the same leading axes."""
 
     hidden: jax.Array
@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     margin: jax.Array
 
 
-class Head(NamedTuple):
+class Layer(NamedTuple):
     weight: jax.Array
     bias: jax.Array | None
 
@@ -41,7 +41,7 @@ class Head(NamedTuple):
         return stored(products if self.bias is None else stored_if_half(products) + self.bias)
 
 
-class Lists(NamedTuple):
+class GradientLists(NamedTuple):
     """Each row's gradient, unless it is crowded. Then these hold nothing, and its length is 0."""
 
     columns: jax.Array
@@ -59,7 +59,7 @@ class _Tiling:
     rows: int
 
     @classmethod
-    def of(cls, batch: Batch, head: Head) -> "_Tiling":
+    def of(cls, batch: HiddenRows, head: Layer) -> "_Tiling":
         leading, is_cpu = batch.hidden.shape[:-1], jax.default_backend() == "cpu"
         itemsize = batch.margin.dtype.itemsize
         return cls(leading, tile_rows(math.prod(leading), len(head.weight), itemsize, is_cpu))
@@ -99,7 +99,7 @@ class Passes:
 
         return jax.vjp(losses, rows.scores, rows.margin)[1](weights)
 
-    def _forward_tile(self, head: Head, tile: Batch) -> tuple[jax.Array, Lists]:
+    def _forward_tile(self, head: Layer, tile: HiddenRows) -> tuple[jax.Array, GradientLists]:
         rows = Rows(head.logits(tile.hidden), tile.labels, None, tile.margin)
         solution = self.kernel(rows, Request(self.norm, levels=True, losses=True))
         is_high = rows.scores >= threshold(solution, tile.margin)
@@ -117,16 +117,21 @@ class Passes:
         )
         slopes, in_margin = self._slopes(listed, jnp.ones_like(solution.loss))
         slopes = slopes.astype(tile.margin.dtype)
-        return solution.loss, Lists(columns, slopes, count, in_margin, is_crowded)
+        return solution.loss, GradientLists(columns, slopes, count, in_margin, is_crowded)
 
-    def forward(self, batch: Batch, head: Head) -> tuple[tuple[jax.Array, Lists], None]:
+    def forward(
+        self, batch: HiddenRows, head: Layer
+    ) -> tuple[tuple[jax.Array, GradientLists], None]:
         """Each row's loss and its list. Nothing is summed over the rows."""
         tiling = _Tiling.of(batch, head)
         return tiling.join(jax.lax.map(partial(self._forward_tile, head), tiling.cut(batch))), None
 
     def _backward_tile(
-        self, head: Head, total: Head, tile: tuple[Batch, Lists, jax.Array, jax.Array]
-    ) -> tuple[Head, tuple[jax.Array, jax.Array]]:
+        self,
+        head: Layer,
+        total: Layer,
+        tile: tuple[HiddenRows, GradientLists, jax.Array, jax.Array],
+    ) -> tuple[Layer, tuple[jax.Array, jax.Array]]:
         """Adds the tile's part to the `total` gradient of the head."""
         (hidden, labels, margin), lists, weights, is_real = tile
         precision, is_crowded = margin.dtype, lists.is_crowded & is_real
@@ -141,7 +146,7 @@ class Passes:
             in_weight = in_weight.at[column].add(slope * hidden, mode="drop")
             if in_bias is not None:
                 in_bias = in_bias.at[column].add(slope[:, 0], mode="drop")
-            return Head(in_weight, in_bias), in_hidden, in_margin
+            return Layer(in_weight, in_bias), in_hidden, in_margin
 
         def add_crowded(turn: jax.Array, state: Any) -> Any:
             (in_weight, in_bias), in_hidden, in_margin = state
@@ -154,7 +159,7 @@ class Passes:
             in_weight += jnp.matmul(dense.T, hidden, preferred_element_type=precision)
             if in_bias is not None:
                 in_bias += dense.sum(axis=0, dtype=precision)
-            return Head(in_weight, in_bias), in_hidden, in_margin + of_margin
+            return Layer(in_weight, in_bias), in_hidden, in_margin + of_margin
 
         state = total, jnp.zeros_like(hidden, precision), lists.in_margin * weights
         state = jax.lax.fori_loop(0, lists.length.max(), add_listed, state)
@@ -163,8 +168,8 @@ class Passes:
         return state[0], (state[1].astype(hidden.dtype), state[2])
 
     def backward(
-        self, by_row: tuple[Batch, Lists, jax.Array], head: Head
-    ) -> tuple[tuple[jax.Array, jax.Array], Head]:
+        self, by_row: tuple[HiddenRows, GradientLists, jax.Array], head: Layer
+    ) -> tuple[tuple[jax.Array, jax.Array], Layer]:
         """`by_row` ends with the rows' weights. Gives the gradients in the hidden states and the
         margins; and that in the head, in the working precision."""
         batch = by_row[0]

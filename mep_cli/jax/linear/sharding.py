@@ -7,11 +7,11 @@ from typing import Any
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from mep_cli.jax.linear.passes import Batch, Head
+from mep_cli.jax.linear.passes import HiddenRows, Layer
 
 # From arrays that have the rows' leading axes, and the head: more such arrays, and sums over rows.
-Pass = Callable[[Any, Head], tuple[Any, Any]]
-Losses = Callable[[Batch, Head], jax.Array]
+Pass = Callable[[Any, Layer], tuple[Any, Any]]
+Losses = Callable[[HiddenRows, Layer], jax.Array]
 
 
 def _by_rows(spec: PartitionSpec, rank: int) -> PartitionSpec:
@@ -33,7 +33,7 @@ def _varying_alike(losses: Losses, *arguments: Any) -> jax.Array:
     return losses(*jax.tree.map(cast, arguments))
 
 
-def over_named_axes(losses: Losses, batch: Batch, head: Head) -> jax.Array:
+def over_named_axes(losses: Losses, batch: HiddenRows, head: Layer) -> jax.Array:
     """For the axes that types name, which are the explicit and the manual ones."""
     losses = partial(_varying_alike, losses)
     shardings = [jax.typeof(array).sharding for array in jax.tree.leaves((batch, head))]
@@ -50,7 +50,7 @@ def over_named_axes(losses: Losses, batch: Batch, head: Head) -> jax.Array:
         return jax.shard_map(losses, in_specs=specs, out_specs=specs[0])(batch, head)
 
 
-def over_auto_axes(function: Pass, by_row: Any, head: Head) -> tuple[Any, Any]:
+def over_auto_axes(function: Pass, by_row: Any, head: Layer) -> tuple[Any, Any]:
     """The compiler would gather the rows, since a loop goes over them.
 
     `function` must hold no NumPy array as a constant, which `custom_partitioning` cannot take.

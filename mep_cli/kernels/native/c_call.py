@@ -61,7 +61,7 @@ def _solve_freely(rows: Rows, request: Request, threads: int | None) -> Solution
     )
     scores, mask, labels, where, margin = map(_matrix, inputs)
     addresses = (0 if array is None else array.ctypes.data for array in outputs)
-    call = c_entry.Call(dtype, request.norm, scores, mask, labels, where, margin, *addresses)
+    call = c_entry.CallStruct(dtype, request.norm, scores, mask, labels, where, margin, *addresses)
     c_entry.solve(call, c_entry.OnCpu(threads or usable_cores()))
     return Solution.unpack(*outputs)
 

@@ -23,7 +23,7 @@ _DONE, _BAD_CALL, _OUT_OF_MEMORY = range(3)
 ABSENT: Matrix = (0, 0, 0)
 
 
-class Call(NamedTuple):
+class CallStruct(NamedTuple):
     """`mep_call`. Each output is an address, or 0 if it is not wanted."""
 
     dtype: np.dtype
@@ -55,7 +55,7 @@ class OnGpu(NamedTuple):
     stream: int  # The work is put on it, and is not waited for.
 
 
-def _run(entries: tuple[str, str], call: Call, place: OnCpu | OnGpu, *more: object) -> None:
+def _run(entries: tuple[str, str], call: CallStruct, place: OnCpu | OnGpu, *more: object) -> None:
     """`entries` names the function for CPUs, and the one for GPUs."""
     if isinstance(place, OnGpu):
         entry = getattr(loader.require_cuda(place.device), entries[1])
@@ -72,10 +72,10 @@ def _run(entries: tuple[str, str], call: Call, place: OnCpu | OnGpu, *more: obje
         raise ValueError(f"the native kernel cannot take the shapes {shapes}")
 
 
-def solve(call: Call, place: OnCpu | OnGpu) -> None:
+def solve(call: CallStruct, place: OnCpu | OnGpu) -> None:
     _run(_SOLVE, call, place)
 
 
-def gradient(call: Call, place: OnCpu | OnGpu, weights: Matrix, output: int) -> None:
+def gradient(call: CallStruct, place: OnCpu | OnGpu, weights: Matrix, output: int) -> None:
     """`call` has the levels and the losses that `solve` wrote."""
     _run(_GRADIENT, call, place, _OPERAND.pack(*weights), ctypes.c_void_p(output))

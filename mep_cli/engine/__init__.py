@@ -1,0 +1,1 @@
+"""Which kernel solves a command's rows, and on which device."""

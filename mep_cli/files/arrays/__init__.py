@@ -1,0 +1,1 @@
+"""Rectangular arrays of raw values: .npy, .npz and safetensors."""

@@ -1,0 +1,1 @@
+"""Tables whose columns have types: Parquet, Arrow, and batches in memory."""

@@ -1,0 +1,1 @@
+"""Tables whose cells are text: CSV and its kin, and JSON Lines."""

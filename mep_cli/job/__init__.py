@@ -1,0 +1,1 @@
+"""What was asked, frozen and typed. Nothing here opens a file."""

@@ -1,0 +1,1 @@
+"""Opens a job's files, and decides all that can be decided before a row is read."""
