@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mep_cli.heads.ascent import Tools
 from mep_cli.heads.fit import TOLERANCE, fit
-from mep_cli.heads.state import Lists
+from mep_cli.heads.state import ClassLists
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.heads import check_finite
 
@@ -100,7 +100,7 @@ class MEPClassifier(ClassifierMixin, BaseEstimator):
         seed = self.random_state
         found = fit(
             values if origin is None else (values - origin).astype(np.float32),
-            Lists.of(np.ones(len(labels), int), labels),
+            ClassLists.of(np.ones(len(labels), int), labels),
             weights,
             class_weights,
             penalty=self.penalty,

@@ -17,7 +17,7 @@ from mep_cli.bench.timing import Call, Result, Setup, compare, race
 from mep_cli.files.errors import reading
 from mep_cli.heads.ascent import Tools
 from mep_cli.heads.repair import Contradiction, Head, repair
-from mep_cli.heads.state import Lists
+from mep_cli.heads.state import ClassLists
 from mep_cli.rules.dtypes import dtype_named
 from mep_cli.rules.errors import MepError
 
@@ -107,7 +107,10 @@ def _repair(data: Split, model: Any, dtype: str) -> Call:
     is_wrong = (before.argmax(axis=1) != data.test_label) & (data.test_label < len(old.weight))
     rows = np.random.default_rng(0).permutation(np.flatnonzero(is_wrong))[:_MENDED]
     labels, margin = data.test_label[rows], float(before.std() / 10)
-    vectors, listed = np.concatenate([data.test[rows], kept]), Lists.of(np.ones_like(rows), labels)
+    vectors, listed = (
+        np.concatenate([data.test[rows], kept]),
+        ClassLists.of(np.ones_like(rows), labels),
+    )
     found = (call := partial(repair, old, vectors, listed, margin, Tools(), None))()
 
     after = scores(found.head, data.test)

@@ -27,7 +27,7 @@ from mep_cli.files.safetensors import whole_file
 from mep_cli.heads import fit as fitting
 from mep_cli.heads import repair as repairing
 from mep_cli.heads.ascent import Tools
-from mep_cli.heads.state import Lists
+from mep_cli.heads.state import ClassLists
 from mep_cli.kernels.native import loader
 from mep_cli.rows import values
 from mep_cli.rows.engine import products_on
@@ -105,12 +105,12 @@ class _Rows:
         self._labels.append(np.stack([len(self.vectors) + owners, codes.values[is_label]]))
         return rows
 
-    def labels(self, positions: np.ndarray) -> Lists:
+    def labels(self, positions: np.ndarray) -> ClassLists:
         """Each once in its row. `positions` has the class of each code, or -1."""
         rows, codes = np.concatenate(self._labels, axis=1)
         count, size, ids = rows.max() + 1, positions.max() + 1, positions[codes]
         rows, ids = np.divmod(np.unique((rows * size + ids)[ids >= 0]), size)
-        return Lists.of(np.bincount(rows, minlength=count), ids)
+        return ClassLists.of(np.bincount(rows, minlength=count), ids)
 
     def origins(self, rows: Iterable[int]) -> list[Report]:
         return [dict(zip(("input", "row"), self.vectors.origin_of(r), strict=True)) for r in rows]
@@ -150,7 +150,7 @@ def _named(origins: list[Report]) -> str:
     return named + f" and {len(origins) - _NAMED_ROWS:,} more" * (len(origins) > _NAMED_ROWS)
 
 
-def _balancing(labels: Lists, classes: int) -> np.ndarray:
+def _balancing(labels: ClassLists, classes: int) -> np.ndarray:
     """A weight for each class. Their mean over the labels is 1."""
     sizes = np.bincount(labels.ids, minlength=classes)
     return sizes[sizes > 0].mean() / np.maximum(sizes, 1)

@@ -18,7 +18,7 @@ from itertools import count
 import numpy as np
 
 from mep_cli.heads import native, portable
-from mep_cli.heads.state import Lists, Review, State
+from mep_cli.heads.state import ClassLists, Review, State
 from mep_cli.kernels.native import loader
 from mep_cli.kernels.native.c_call import usable_cores
 
@@ -63,7 +63,7 @@ class Ascent:
         shifts = np.einsum("kj,j->k", weights, centre, dtype=np.float64)
         return weights, (self.state.biases * constant - shifts).astype(np.float32)
 
-    def _reviews(self, room: int, slack: float, what: str) -> Iterator[tuple[Review, Lists]]:
+    def _reviews(self, room: int, slack: float, what: str) -> Iterator[tuple[Review, ClassLists]]:
         state, (weights, biases), cores = self.state, self.head(), usable_cores()
         multiply = self.tools.multiplier(weights)
         review = partial(self._passes.review, state, biases=biases, room=room, slack=slack)
@@ -85,7 +85,7 @@ class Ascent:
             ids[part], duals[part] = lists.ids, lists.duals
             found.append(seen)
             sizes.append(lists.sizes)
-        self.state.lists = Lists.of(np.concatenate(sizes), ids[:end], duals[:end])
+        self.state.lists = ClassLists.of(np.concatenate(sizes), ids[:end], duals[:end])
         self.reviews += 1
         return Review(*np.concatenate(found, axis=1))
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mep_cli.heads.ascent import tiles
-from mep_cli.heads.state import Embeddings, Lists
+from mep_cli.heads.state import ClassLists, Embeddings
 from mep_cli.rules.errors import MepError
 
 Scaling = Literal["common", "each"]  # One scale for all the columns, or a scale for each.
@@ -32,7 +32,9 @@ def _fingerprints(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.concatenate([np.empty(0, np.int64), *parts])
 
 
-def _distinct(values: np.ndarray, labels: Lists, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _distinct(
+    values: np.ndarray, labels: ClassLists, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Those rows in an order that depends on their content alone, and where each run of equal ones
     starts. A copy of a training row would otherwise be held out, and flatter the head."""
     random = np.random.default_rng(0)
@@ -86,7 +88,7 @@ def _moments(
     return sums, squares, lengths
 
 
-def _shares(labels: Lists, weights: np.ndarray, classes: int) -> csr_array:
+def _shares(labels: ClassLists, weights: np.ndarray, classes: int) -> csr_array:
     """Each row's part of the weight, in each of its classes. A last class has all the rows."""
     count, owners = len(weights), labels.owners
     cells = np.append(owners, np.arange(count)), np.append(labels.ids, np.full(count, classes))
@@ -139,7 +141,7 @@ def _spreads(
 class Examples:
     scalings: dict[Scaling, Embeddings]  # Those that are worth a trial, the likelier first.
     places: np.ndarray
-    labels: Lists
+    labels: ClassLists
     weights: np.ndarray  # Of each row, with its copies.
     costs: np.ndarray  # The same, times the weight of its classes.
     outliers: np.ndarray  # These rows have no part in the centre, the scale and the prior.
@@ -149,7 +151,7 @@ class Examples:
     @classmethod
     @np.errstate(all="ignore")
     def of(
-        cls, values: np.ndarray, labels: Lists, weights: np.ndarray, class_weights: np.ndarray
+        cls, values: np.ndarray, labels: ClassLists, weights: np.ndarray, class_weights: np.ndarray
     ) -> "Examples":
         """A row with no label, or with no weight, is left out."""
         of_classes = np.bincount(labels.owners, class_weights[labels.ids], len(weights))

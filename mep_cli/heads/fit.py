@@ -13,7 +13,7 @@ import numpy as np
 from mep_cli.heads.ascent import Ascent, Tools, tiles
 from mep_cli.heads.examples import Examples, Scaling
 from mep_cli.heads.held_out import Answers, calibrate, folds
-from mep_cli.heads.state import Lists, State, padded
+from mep_cli.heads.state import ClassLists, State, padded
 from mep_cli.rules.errors import MepError
 
 TOLERANCE = 0.01
@@ -233,7 +233,7 @@ def _commonest_share(examples: Examples, rows: np.ndarray) -> float:
 
 def fit(
     values: np.ndarray,
-    labels: Lists,
+    labels: ClassLists,
     weights: np.ndarray,
     class_weights: np.ndarray,
     *,

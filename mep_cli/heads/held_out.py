@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mep_cli.heads.state import Lists
+from mep_cli.heads.state import ClassLists
 
 _FOLDS = 5
 _FEWEST_ROWS, _MOST_ROWS = 1500, 5000
@@ -13,7 +13,7 @@ _BINS = 48
 _TEMPERATURES = 1e-3, 1e3
 
 
-def folds(labels: Lists, outliers: np.ndarray, seed: int) -> list[np.ndarray]:
+def folds(labels: ClassLists, outliers: np.ndarray, seed: int) -> list[np.ndarray]:
     """Parts to hold out in turn, each with a fair share of each class: a fifth of the rows, or
     several fifths if there are few. The only row of a class is in none, nor is an outlier."""
     first = labels.ids[labels.starts[:-1]]
@@ -36,7 +36,7 @@ class Answers(NamedTuple):
     ranked: np.ndarray  # The same for the middle one of each bin of the sorted scores.
 
     @classmethod
-    def of(cls, rows: np.ndarray, scores: np.ndarray, labels: Lists) -> "Answers":
+    def of(cls, rows: np.ndarray, scores: np.ndarray, labels: ClassLists) -> "Answers":
         """It spoils the scores."""
         edges, owners = bins(scores.shape[1]), labels.owners
         ranked = np.sort(scores)[:, -1 - (edges[:-1] + edges[1:] - 1) // 2]

@@ -4,7 +4,7 @@ import struct
 
 import numpy as np
 
-from mep_cli.heads.state import Lists, Review, State
+from mep_cli.heads.state import ClassLists, Review, State
 from mep_cli.kernels.native import loader
 
 _STATE = struct.Struct("12P3q2f0P")
@@ -46,7 +46,7 @@ def sweep(state: State, order: np.ndarray, relaxation: float) -> np.ndarray:
 
 def review(
     state: State, first: int, products: np.ndarray, biases: np.ndarray, room: int, slack: float
-) -> tuple[Review, Lists]:
+) -> tuple[Review, ClassLists]:
     count, starts = len(products), state.lists.starts
     found, sizes = Review(*np.empty((3, count), np.float32)), np.empty(count, np.int32)
     most = 2 * (starts[first + count] - starts[first]) + room * count
@@ -62,4 +62,4 @@ def review(
         slack,
     )
     _ascend(state, None, task)
-    return found, Lists.of(sizes, ids[: sizes.sum()], duals[: sizes.sum()])
+    return found, ClassLists.of(sizes, ids[: sizes.sum()], duals[: sizes.sum()])

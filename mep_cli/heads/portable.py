@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mep_cli.heads.state import Lists, Review, State
+from mep_cli.heads.state import ClassLists, Review, State
 
 
 def _moves(scores: np.ndarray, positives: int, margin: float) -> tuple[np.ndarray, float]:
@@ -50,7 +50,7 @@ def sweep(state: State, order: np.ndarray, relaxation: float) -> np.ndarray:
 
 def review(
     state: State, first: int, products: np.ndarray, biases: np.ndarray, room: int, slack: float
-) -> tuple[Review, Lists]:
+) -> tuple[Review, ClassLists]:
     """Of the rows from `first` on, with their new lists.
 
     A list keeps its positives and the classes that have a dual value. The highest of the others
@@ -73,4 +73,6 @@ def review(
         lists.append((np.append(ids, joining), np.append(duals, np.zeros(len(joining)))))
     ids, duals = map(np.concatenate, zip(*lists, strict=True))
     sizes = np.array([len(each) for each, _ in lists])
-    return Review(*np.array(found, np.float32).T), Lists.of(sizes, ids, duals.astype(np.float32))
+    return Review(*np.array(found, np.float32).T), ClassLists.of(
+        sizes, ids, duals.astype(np.float32)
+    )

@@ -20,7 +20,7 @@ import numpy as np
 
 from mep_cli.heads.active_set import ActiveSet, Demands, Proof, Undecided
 from mep_cli.heads.ascent import Ascent, Tools, tiles
-from mep_cli.heads.state import Embeddings, Lists, State, padded
+from mep_cli.heads.state import ClassLists, Embeddings, State, padded
 from mep_cli.rules.dtypes import FLOAT32, FLOAT64, cast, finfo
 from mep_cli.rules.errors import MepError
 
@@ -62,13 +62,15 @@ class Head(NamedTuple):
         for first, tile in tiles(values, places, 2 * len(self.weight)):
             yield first, tile.astype(np.float64) @ turned + bias
 
-    def contests(self, values: np.ndarray, places: np.ndarray, labels: Lists | None) -> Contests:
+    def contests(
+        self, values: np.ndarray, places: np.ndarray, labels: ClassLists | None
+    ) -> Contests:
         """Without `labels`, each row's label is its best class."""
         found = Contests(np.empty_like(places), np.empty_like(places), np.empty(len(places)))
         for first, scores in self.scores(values, places):
             rows = np.arange(len(scores))
             if labels is None:
-                own = Lists.of(np.ones_like(rows), scores.argmax(axis=1))
+                own = ClassLists.of(np.ones_like(rows), scores.argmax(axis=1))
             else:
                 own = labels.take(first + rows)
             ups = own.ids
@@ -134,7 +136,7 @@ class _Problem:
     margin: float
     # For each row:
     places: np.ndarray  # Which of the values is its own.
-    labels: Lists
+    labels: ClassLists
     needs: np.ndarray  # The lead that it must have. That is 0 for a kept tie.
     is_given: np.ndarray  # Or else it is kept.
 
@@ -148,7 +150,7 @@ class _Problem:
             values=self.values,
             margin=self.margin,
             places=self.places[rows],
-            labels=Lists.of(labels.sizes, classes.searchsorted(labels.ids)),
+            labels=ClassLists.of(labels.sizes, classes.searchsorted(labels.ids)),
             needs=self.needs[rows],
             is_given=self.is_given[rows],
         )
@@ -514,7 +516,7 @@ def _nearest(problem: _Problem, tools: Tools) -> Head:
 
 
 def _overruled_copies(
-    values: np.ndarray, labels: Lists, given: np.ndarray, kept: np.ndarray
+    values: np.ndarray, labels: ClassLists, given: np.ndarray, kept: np.ndarray
 ) -> np.ndarray:
     """The kept copies of given rows, whose answer is not among those rows' labels.
 
@@ -543,7 +545,7 @@ def _overruled_copies(
 
 
 def _overruled_neighbours(
-    values: np.ndarray, labels: Lists, mended: np.ndarray, kept: np.ndarray, cosine: float
+    values: np.ndarray, labels: ClassLists, mended: np.ndarray, kept: np.ndarray, cosine: float
 ) -> np.ndarray:
     """The kept rows that are so close to a mended one, whose labels lack their answer."""
 
@@ -576,7 +578,7 @@ def _distances(old: Head, new: Head) -> np.ndarray:
 def repair(
     old: Head,
     values: np.ndarray,
-    labels: Lists,
+    labels: ClassLists,
     margin: float,
     tools: Tools,
     cosine: float | None = None,
@@ -589,7 +591,9 @@ def repair(
     if len(hopeless := given[cannot_move | ~(leads > -np.inf)]):
         raise Contradiction(hopeless[:1])
     choices, _, gaps = old.contests(values, kept, None)
-    labels = Lists.of(np.append(labels.sizes, np.ones_like(kept)), np.append(labels.ids, choices))
+    labels = ClassLists.of(
+        np.append(labels.sizes, np.ones_like(kept)), np.append(labels.ids, choices)
+    )
     needs = np.append(np.full(first_kept, margin), np.minimum(gaps, margin))
 
     new, gave_way = old, kept[:0]

@@ -17,7 +17,7 @@ class Embeddings(NamedTuple):
     constant: float
 
 
-class Lists(NamedTuple):
+class ClassLists(NamedTuple):
     """Some classes for each row, end to end: its positives first, and each with its dual value."""
 
     starts: np.ndarray  # int64, with one more where the last list ends.
@@ -25,7 +25,9 @@ class Lists(NamedTuple):
     duals: np.ndarray  # float32.
 
     @classmethod
-    def of(cls, sizes: np.ndarray, ids: np.ndarray, duals: np.ndarray | None = None) -> "Lists":
+    def of(
+        cls, sizes: np.ndarray, ids: np.ndarray, duals: np.ndarray | None = None
+    ) -> "ClassLists":
         starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
         duals = np.zeros(len(ids), np.float32) if duals is None else duals
         return cls(starts, np.ascontiguousarray(ids, np.int32), duals)
@@ -39,11 +41,11 @@ class Lists(NamedTuple):
         """For each id, its row."""
         return np.arange(len(self.starts) - 1).repeat(self.sizes)
 
-    def take(self, rows: np.ndarray) -> "Lists":
+    def take(self, rows: np.ndarray) -> "ClassLists":
         sizes = self.starts[rows + 1] - self.starts[rows]
         shifts = self.starts[rows] - (np.cumsum(sizes) - sizes)
         places = np.arange(sizes.sum()) + shifts.repeat(sizes)
-        return Lists.of(sizes, self.ids[places], self.duals[places])
+        return ClassLists.of(sizes, self.ids[places], self.duals[places])
 
 
 @dataclass(kw_only=True)
@@ -57,7 +59,7 @@ class State:
     softness: np.ndarray  # float32: 1 over its weight, or 0 if its margin is a constraint.
     margins: np.ndarray  # float32.
     positives: np.ndarray  # int32: how many.
-    lists: Lists
+    lists: ClassLists
 
 
 class Review(NamedTuple):
