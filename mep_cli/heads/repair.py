@@ -1,209 +1,45 @@
-"""The nearest head in which some rows meet a margin, and others keep their answers.
+"""Finds the nearest head in which some rows meet a margin, and others keep their answers.
 
-It is the problem of `ascent.py` with the margins as constraints, and the old head as W0. Its passes
-are quick where rows leave each other room, and never end where there is no head. `active_set.py` is
-slower but exact, and only it can prove a contradiction. They take turns until one has an answer.
+`promises.py` says what each row needs. It is the problem of `ascent.py` with the margins as
+constraints, and the old head as W0. Two solvers take turns, in `_nearest`, until one has an answer:
+
+- `_Passes` are quick where rows leave each other room, and never end where there is no head.
+- `_Exact`, on `active_set.py`, is slower, but only it can prove a contradiction.
 
 Rows that are close to their margins are asked for a little more, a *cushion*, which absorbs a
 solver's last error and the rounding of the weights. The stored weights are then checked in float64.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import count
-from typing import NamedTuple
 
 import numpy as np
 
 from mep_cli.heads.active_set import ActiveSet, Demands, Proof, Undecided
-from mep_cli.heads.ascent import Ascent, Tools, tiles
+from mep_cli.heads.ascent import Ascent, Tools
+from mep_cli.heads.promises import Contradiction, Head, Problem, giving_way
 from mep_cli.heads.state import ClassLists, Embeddings, State, padded
 from mep_cli.rules.dtypes import FLOAT32, FLOAT64, cast, finfo
 from mep_cli.rules.errors import MepError
 
-_ROOM, _RELAXATION = 4, 1.5
-_PLAIN_SWEEPS = 30  # Over so few, relaxation saves more than momentum does.
+__all__ = ["Contradiction", "Head", "Repair", "repair"]
+
 _CUSHION = 0.002  # Of the margin.
-_MOST_ROUNDINGS = 60
-_MOST_STALLS = 20
-_USUAL_REVIEWS = 20
+
+# The passes:
+_ROOM, _RELAXATION = 4, 1.5  # `portable` explains them. They only change the speed.
+_PLAIN_SWEEPS = 30  # Over so few, relaxation saves more than momentum does.
+_USUAL_REVIEWS = 20  # Passes that take more are slow.
 _SWEEP_WORK = 100_000  # Beside that of its rows.
-_USUAL_SHARE, _AMPLE_SHARE = 0.1, 4  # The exact solver's work, over that of the passes.
-_MOST_DETOUR = 100  # Times the least distance. A head beyond that is no repair of the old one.
+
+# The exact solver:
+_USUAL_SHARE, _AMPLE_SHARE = 0.1, 4  # Its work, over that of the passes.
 _NEW_DEMANDS = 200  # For each look at all the rows.
-
-
-class Contests(NamedTuple):
-    """For each row: its lowest label, the highest other class, and the one's lead on the other."""
-
-    ups: np.ndarray
-    downs: np.ndarray
-    leads: np.ndarray
-
-
-class Head(NamedTuple):
-    """In the dtypes that are stored."""
-
-    weight: np.ndarray
-    bias: np.ndarray | None
-
-    @property
-    def dtype(self) -> np.dtype:
-        """The coarser one."""
-        return min((each.dtype for each in self if each is not None), key=lambda d: d.itemsize)
-
-    def scores(self, values: np.ndarray, places: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """In float64, a tile at a time."""
-        turned = self.weight.astype(np.float64, copy=False).T
-        bias = 0 if self.bias is None else self.bias.astype(np.float64)
-        for first, tile in tiles(values, places, 2 * len(self.weight)):
-            yield first, tile.astype(np.float64) @ turned + bias
-
-    def contests(
-        self, values: np.ndarray, places: np.ndarray, labels: ClassLists | None
-    ) -> Contests:
-        """Without `labels`, each row's label is its best class."""
-        found = Contests(np.empty_like(places), np.empty_like(places), np.empty(len(places)))
-        for first, scores in self.scores(values, places):
-            rows = np.arange(len(scores))
-            if labels is None:
-                own = ClassLists.of(np.ones_like(rows), scores.argmax(axis=1))
-            else:
-                own = labels.take(first + rows)
-            ups = own.ids
-            if len(ups) > len(rows):
-                ups = ups[np.lexsort((scores[own.owners, ups], own.owners))[own.starts[:-1]]]
-            lowest, scores[own.owners, own.ids] = scores[rows, ups], -np.inf
-            found.ups[first + rows] = ups
-            found.downs[first + rows] = downs = scores.argmax(axis=1)
-            found.leads[first + rows] = lowest - scores[rows, downs]
-        return found
-
-    def joined(self) -> np.ndarray:
-        """In float64, with the bias as a last column."""
-        return np.column_stack([each.astype(np.float64) for each in self if each is not None])
-
-    def split(self, joined: np.ndarray) -> "Head":
-        width = self.weight.shape[1]
-        return Head(joined[:, :width], None if self.bias is None else joined[:, width])
-
-    def moved(self, classes: np.ndarray, changes: np.ndarray) -> "Head":
-        """By `changes` that are laid out as `joined` is. What does not change keeps its bits."""
-
-        def moved(old: np.ndarray, change: np.ndarray) -> np.ndarray:
-            new, part = old.copy(), old[classes]
-            new[classes] = np.where(change, cast(part.astype(np.float64) + change, old.dtype), part)
-            return new
-
-        weight, bias = self.split(changes)
-        if self.bias is None or bias is None:
-            return Head(moved(self.weight, weight), None)
-        return Head(moved(self.weight, weight), moved(self.bias, bias))
-
-
-class Contradiction(Exception):
-    """It is proven that no head serves these rows together."""
-
-    def __init__(self, rows: np.ndarray) -> None:
-        self.rows = rows
-
-
-@dataclass(frozen=True, kw_only=True)
-class Repair:
-    head: Head
-    distance: float  # From the old head: the root of the sum of squares.
-    classes_moved: int
-    rows_short: int  # Of those to mend: how many missed the margin before.
-    gave_way: np.ndarray  # The kept rows that were let go.
-    changed: np.ndarray  # Those of them that have another answer now.
-
-
-def _lengths(matrix: np.ndarray) -> np.ndarray:
-    """Squares in float32 are quicker, so only those that leave its range are taken in float64."""
-    squares = np.einsum("ij,ij->i", matrix, matrix).astype(np.float64)
-    is_lost = ~((squares > 1e-30) & (squares < np.inf))
-    squares[is_lost] = (matrix[is_lost].astype(np.float64) ** 2).sum(axis=1)
-    return squares**0.5
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Problem:
-    old: Head
-    values: np.ndarray
-    margin: float
-    # For each row:
-    places: np.ndarray  # Which of the values is its own.
-    labels: ClassLists
-    needs: np.ndarray  # The lead that it must have. That is 0 for a kept tie.
-    is_given: np.ndarray  # Or else it is kept.
-
-    def among(self, classes: np.ndarray) -> "_Problem":
-        """Just these classes, in order, and their rows. A contradiction there is one here too."""
-        is_inside = np.isin(self.labels.ids, classes)
-        rows = np.flatnonzero(np.logical_and.reduceat(is_inside, self.labels.starts[:-1]))
-        labels, (weight, bias) = self.labels.take(rows), self.old
-        return _Problem(
-            old=Head(weight[classes], None if bias is None else bias[classes]),
-            values=self.values,
-            margin=self.margin,
-            places=self.places[rows],
-            labels=ClassLists.of(labels.sizes, classes.searchsorted(labels.ids)),
-            needs=self.needs[rows],
-            is_given=self.is_given[rows],
-        )
-
-    @cached_property
-    def errors(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of each row's lead: from products in float32, and from rounding the weights.
-
-        Roundings mostly cancel, so these are a few standard deviations, and not bounds.
-        """
-        weight, bias = cast(self.old.weight, FLOAT64), self.old.bias
-        root, largest = weight.shape[1] ** 0.5, cast(np.abs(weight).max(axis=0), FLOAT32)
-        # Two bounds on the sum of a product's terms. The second is for features of unlike sizes.
-        longest, bounds = _lengths(weight).max(), []
-        for _, tile in tiles(self.values, self.places, 0):
-            bounds.append(np.fmin(longest * _lengths(tile), root * _lengths(tile * largest)))
-        terms = np.concatenate(bounds)
-        rounding, offset = float(finfo(self.old.weight.dtype).eps) * terms / root, 0.0
-        if bias is not None:
-            offset = float(np.abs(bias[self.labels.ids]).max())  # Not one that rules a class out.
-            rounding += float(finfo(bias.dtype).eps) * offset / 4
-        return (2 * root + 4) * float(finfo(FLOAT32).eps) * (terms + offset), rounding
-
-    @cached_property
-    def aims(self) -> np.ndarray:
-        """The needs, with room for any float32 product to find a given row's margin."""
-        return self.needs + self.errors[0] * self.is_given
-
-    @cached_property
-    def lengths(self) -> np.ndarray:
-        """Of the rows, with the constant for the bias."""
-        parts = [_lengths(tile) for _, tile in tiles(self.values, self.places, 0)]
-        return np.hypot(np.concatenate(parts), self.old.bias is not None)
-
-    @cached_property
-    def sizes(self) -> np.ndarray:
-        """The greatest magnitude of each feature, and then of the constant for the bias."""
-        parts = [np.abs(tile).max(axis=0) for _, tile in tiles(self.values, self.places, 0)]
-        sizes = np.max(parts, axis=0).astype(np.float64)
-        return sizes if self.old.bias is None else np.append(sizes, 1)
-
-    def contests(self, head: Head) -> Contests:
-        return head.contests(self.values, self.places, self.labels)
-
-    def lacks(self, head: Head) -> np.ndarray:
-        """How much more lead each row must have, if any."""
-        ups, downs, leads = self.contests(head)
-        last_bits = np.minimum(1e-6 * self.errors[0], self.needs / 2)  # Of a float64 product.
-        lacks = self.aims - last_bits * ~self.is_given - leads
-        # A tie must stay one that the same class wins, or else become a clear lead.
-        ties = np.flatnonzero((self.needs == 0) & ~((leads == 0) & (ups < downs)))
-        lacks[ties] += 1e-9 * self.margin
-        return np.maximum(lacks, 0)
+_MOST_STALLS = 20  # Looks that take the head no farther.
+_MOST_ROUNDINGS = 60  # Tries at storing a head.
+_MOST_DETOUR = 100  # Times the least distance. A head beyond that is no repair of the old one.
 
 
 class _Momentum:
@@ -237,9 +73,12 @@ class _Momentum:
 
 
 class _Passes:
-    """Work is in rough nanoseconds. It is counted, not timed, so that results can be repeated."""
+    """The quick solver, in float32. Its properties tell when the exact one should have a turn.
 
-    def __init__(self, problem: _Problem, tools: Tools) -> None:
+    `work` is in rough nanoseconds. It is counted, not timed, so that results can be repeated.
+    """
+
+    def __init__(self, problem: Problem, tools: Tools) -> None:
         (weight, bias), rows = problem.old, len(problem.places)
         classes, width = weight.shape
         self._problem, (noise, rounding) = problem, problem.errors
@@ -355,12 +194,12 @@ class _Passes:
 
 
 class _Exact:
-    """Feeds the active set with the demands that the rows miss by most.
+    """The exact solver. It feeds the active set with the demands that the rows miss by most.
 
     It multiplies the features with `units`. Any but 1 make it easier, and change what is nearest.
     """
 
-    def __init__(self, problem: _Problem, units: np.ndarray, tools: Tools) -> None:
+    def __init__(self, problem: Problem, units: np.ndarray, tools: Tools) -> None:
         self._problem, self._units, self._tools = problem, units, tools
         self._old, self._active = problem.old.joined(), ActiveSet(len(units))
         self._classes, self._changes = np.empty(0, int), np.empty((0, len(units)))
@@ -409,7 +248,10 @@ class _Exact:
         return False
 
     def stored(self) -> Head | None:
-        """A cushion grows only once rounding has made its row short, since some have no room."""
+        """The solution in the head's dtype, or None if rounding keeps losing a row.
+
+        A cushion grows only once rounding has made its row short, since some have no room.
+        """
         problem, growing = self._problem, np.zeros(len(self._cushions))
         last_bits = float(finfo(problem.old.dtype).eps) * np.linalg.norm(self._old[self._classes])
         farthest = _MOST_DETOUR * (np.linalg.norm(self._changes) + last_bits)
@@ -430,7 +272,7 @@ class _Exact:
         return None
 
 
-def _solutions(problem: _Problem, tools: Tools) -> Iterator[_Exact]:
+def _solutions(problem: Problem, tools: Tools) -> Iterator[_Exact]:
     """In real numbers, the nearest first.
 
     Features may be too far apart in size for float64. So each further try enlarges the smallest.
@@ -444,7 +286,8 @@ def _solutions(problem: _Problem, tools: Tools) -> Iterator[_Exact]:
                 yield exact
 
 
-def _exactly(problem: _Problem, tools: Tools) -> Head:
+def _exactly(problem: Problem, tools: Tools) -> Head:
+    """The first solution that survives rounding to the head's dtype."""
     dtype, exact = problem.old.dtype, None
     for exact in _solutions(problem, tools):
         if (head := exact.stored()) is not None:
@@ -476,12 +319,12 @@ def _hardest_classes(
 
 
 def _exact_work(demands: int, classes: int, width: int) -> float:
-    """As `_Passes` counts it."""
+    """What the exact solver may take for so many demands, as `_Passes` counts work."""
     active = min(demands, (classes - 1) * (width + 1))
     return 2e7 + active * (2e5 + 2 * active * width + 2 * active**2)
 
 
-def _nearest(problem: _Problem, tools: Tools) -> Head:
+def _nearest(problem: Problem, tools: Tools) -> Head:
     """The exact solver gets a turn whenever its share of the passes' work will pay for one.
 
     A contradiction among a few classes is quicker to prove, and has fewer rows. So the turns are
@@ -515,52 +358,14 @@ def _nearest(problem: _Problem, tools: Tools) -> Head:
     return head
 
 
-def _overruled_copies(
-    values: np.ndarray, labels: ClassLists, given: np.ndarray, kept: np.ndarray
-) -> np.ndarray:
-    """The kept copies of given rows, whose answer is not among those rows' labels.
-
-    Given copies whose labels clash are the commonest contradiction, and the shortest to name.
-    """
-    # A few features tell most rows apart, so that only the rest need to be compared whole.
-    sample = values[:, :: 1 + values.shape[1] // 8] + np.float32(0)  # -0 + 0 is 0.
-    factors = np.arange(3, 3 + sample.shape[1], dtype=np.uint64) ** 15  # Any large ones will do.
-    keys = sample.view(np.uint32) @ factors
-    rows = np.append(given, kept)
-    _, groups, sizes = np.unique(keys[rows], return_inverse=True, return_counts=True)
-    rows = rows[(sizes[groups] > 1) & np.isin(keys[rows], keys[given])]
-
-    seen, overruled = defaultdict[bytes, dict[frozenset[int], int]](dict), []
-    for row, is_given in zip(rows.tolist(), np.isin(rows, given), strict=True):
-        copies = seen[(values[row] + np.float32(0)).tobytes()]
-        own = frozenset(labels.ids[labels.starts[row] : labels.starts[row + 1]].tolist())
-        clashes = [other for theirs, other in copies.items() if own - theirs and theirs - own]
-        if is_given and clashes:
-            raise Contradiction(np.array([clashes[0], row]))
-        if is_given:
-            copies.setdefault(own, row)
-        elif clashes:
-            overruled.append(row)
-    return np.array(overruled, int)
-
-
-def _overruled_neighbours(
-    values: np.ndarray, labels: ClassLists, mended: np.ndarray, kept: np.ndarray, cosine: float
-) -> np.ndarray:
-    """The kept rows that are so close to a mended one, whose labels lack their answer."""
-
-    def directions(rows: np.ndarray) -> np.ndarray:
-        return rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
-
-    theirs, own = directions(values[mended]), labels.take(mended)
-    has_label = np.zeros((labels.ids.max() + 1, len(mended)), bool)
-    has_label[own.ids, own.owners] = True
-    overruled = [kept[:0]]
-    for first, tile in tiles(values, kept, 2 * len(mended)):
-        rows, cosines = kept[first : first + len(tile)], directions(tile) @ theirs.T
-        is_near = cosines >= cosine - 1e-12  # Rounding must not hide a cosine of 1.
-        overruled.append(rows[(is_near & ~has_label[labels.ids[labels.starts[rows]]]).any(axis=1)])
-    return np.concatenate(overruled)
+@dataclass(frozen=True, kw_only=True)
+class Repair:
+    head: Head
+    distance: float  # From the old head: the root of the sum of squares.
+    classes_moved: int
+    rows_short: int  # Of those to mend: how many missed the margin before.
+    gave_way: np.ndarray  # The kept rows that were let go.
+    changed: np.ndarray  # Those of them that have another answer now.
 
 
 def _distances(old: Head, new: Head) -> np.ndarray:
@@ -598,13 +403,9 @@ def repair(
 
     new, gave_way = old, kept[:0]
     if len(short := given[leads < margin]):
-        gave_way = _overruled_copies(values, labels, given, kept)
-        if cosine is not None:
-            gave_way = np.union1d(
-                gave_way, _overruled_neighbours(values, labels, short, kept, cosine)
-            )
+        gave_way = giving_way(values, labels, given, short, kept, cosine)
         places = np.append(given, np.setdiff1d(kept, gave_way, assume_unique=True))
-        problem = _Problem(
+        problem = Problem(
             old=old,
             values=values,
             margin=margin,
