@@ -17,7 +17,7 @@ _PRIOR_LENGTH = 2
 _FAR = 10  # An outlier is so many times as far from the middle as 99% of the rows.
 _GROUPS, _GROUP_ROWS = 16, 32  # Of the sample that shows how far each column usually reaches.
 # A column's standard deviation, over the root mean square of them all:
-_DROWNED, _FAINT, _LOUD = 1 / 4, 1 / 2, 8
+_DEAD, _DROWNED, _FAINT, _LOUD = 1e-5, 1 / 4, 1 / 2, 8
 _NEGLIGIBLE = 0.02  # Sentence embeddings may have a few dead columns, which must stay faint.
 _LAST_BITS = 2.0**-20  # Of a column's mean. A smaller deviation may be no more than rounding.
 _DEVIATIONS = 1e-36, 1e36  # Their inverses have to fit in float32.
@@ -114,15 +114,17 @@ def _without_rounding(
 def _scalings(deviations: np.ndarray, explained: np.ndarray) -> list[Scaling]:
     """Those that are worth a trial, the likelier first.
 
-    A common scale serves unless a column is loud in it, or columns that matter are faint. Half of
-    what matters is dealt equally, and half by how well each column alone tells the classes apart.
+    A common scale serves unless a column is in other units, or columns that matter are faint. Half
+    of what matters is dealt equally, and half by how well each column alone tells the classes
+    apart. That misses a column which matters only beside others.
     """
     if not (varies := deviations > 0).any():
         return ["common"]
     sizes = deviations[varies] / np.mean(deviations[varies] ** 2) ** 0.5
     telling = (explained / np.maximum(1 - explained, 1e-3))[varies] + 1e-9
     faint = np.average(sizes < _FAINT, weights=telling + telling.mean())
-    if faint < _NEGLIGIBLE and sizes.max() < _LOUD:
+    is_in_other_units = (sizes >= _LOUD) | ((sizes > _DEAD) & (sizes < 1 / _LOUD))
+    if faint < _NEGLIGIBLE and not is_in_other_units.any():
         return ["common"]
     return ["each", "common"] if np.mean(sizes < _DROWNED) >= 0.5 else ["common", "each"]
 

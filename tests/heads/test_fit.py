@@ -228,6 +228,14 @@ def test_one_column_in_other_units_beside_embeddings():
     assert fitted(with_column(x, 0, 1e-9, 10 * y), y).scaling == "each"
 
 
+def test_a_small_column_that_matters_only_beside_another():
+    x = np.random.default_rng(0).normal(size=(1500, 100))
+    y = (x[:, 1] > 0).astype(int)
+    x[:, 1] = x[:, 0] + 0.3 * x[:, 1]
+    x[:, 0] /= 1000
+    assert fitted(x, y).held_out_accuracy > 0.9
+
+
 def test_units_with_no_row_to_hold_out(fit):
     x, y = clusters(400, 10, 30, noise=0.5)
     x, rows = with_column(x, 5e4, 2e4), np.unique(y, return_index=True)[1]
