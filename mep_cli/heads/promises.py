@@ -17,6 +17,8 @@ from mep_cli.heads.ascent import tiles
 from mep_cli.heads.state import ClassLists
 from mep_cli.rules.dtypes import FLOAT32, FLOAT64, cast, finfo
 
+_LOPSIDED = 30  # The constant for the bias is about 5 times a feature of a sentence embedding.
+
 
 class Contests(NamedTuple):
     """For each row: its lowest label, the highest other class, and the one's lead on the other."""
@@ -166,6 +168,11 @@ class Problem:
         parts = [np.abs(tile).max(axis=0) for _, tile in tiles(self.values, self.places, 0)]
         sizes = np.max(parts, axis=0).astype(np.float64)
         return sizes if self.old.bias is None else np.append(sizes, 1)
+
+    @property
+    def is_lopsided(self) -> bool:
+        """Whether one feature dwarfs the usual one, as in a table. That slows the passes."""
+        return bool(self.sizes.max() > _LOPSIDED * np.median(self.sizes[self.sizes > 0]))
 
     def contests(self, head: Head) -> Contests:
         return head.contests(self.values, self.places, self.labels)

@@ -35,7 +35,7 @@ _USUAL_REVIEWS = 20  # Passes that take more are slow.
 _SWEEP_WORK = 100_000  # Beside that of its rows.
 
 # The exact solver:
-_USUAL_SHARE, _AMPLE_SHARE = 0.1, 4  # Its work, over that of the passes.
+_USUAL_SHARE, _EVEN_SHARE, _AMPLE_SHARE = 0.1, 1, 4  # Its work, over that of the passes.
 _NEW_DEMANDS = 200  # For each look at all the rows.
 _MOST_STALLS = 20  # Looks that take the head no farther.
 _MOST_ROUNDINGS = 60  # Tries at storing a head.
@@ -338,7 +338,8 @@ def _nearest(problem: Problem, tools: Tools) -> Head:
         if not passes.are_slow:
             continue
         ups, downs, pulls = passes.pulls()
-        usual, ample = _USUAL_SHARE * passes.work, _AMPLE_SHARE * passes.work
+        share = _EVEN_SHARE if problem.is_lopsided else _USUAL_SHARE
+        usual, ample = share * passes.work, _AMPLE_SHARE * passes.work
         budget = ample if passes.are_strained else usual
         while few < len(np.union1d(ups, downs)):
             hardest = _hardest_classes(ups, downs, pulls, few)

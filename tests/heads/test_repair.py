@@ -11,6 +11,10 @@ import scipy.optimize
 from support.heads import clusters, leads, load_head, nearest_head, scores_of
 from support.oracles import DTYPES, assert_same_bits
 
+from mep_cli.heads.ascent import Tools
+from mep_cli.heads.repair import Head, repair
+from mep_cli.heads.state import ClassLists
+
 REPAIR = "repair x.npy --labels y.npy --dot old.safetensors:w -o new.safetensors"
 
 
@@ -291,6 +295,19 @@ def test_many_classes_that_nearly_coincide_are_told_apart(mep):
     x = (1 + np.random.default_rng(0).normal(size=(40, 30)) / 1000).astype("f4")
     mep(f"{save(np.zeros((40, 30)), None, x, np.arange(40))} --margin 1")
     assert leads(scores_of(x, *load_head("new.safetensors")), np.eye(40, dtype=bool)).min() >= 1
+
+
+def test_the_passes_soon_leave_a_table_to_the_exact_solver():
+    x, y = clusters(3000, 20, 30, noise=1.7)
+    weight, bias = (each / 10 for each in old_head(x, y, np.float64))
+    is_right = scores_of(x, weight, bias).argmax(1) == y
+    wrong = np.flatnonzero(~is_right)[:10]
+    x[:, 0], weight[:, 0] = 5e4 + 1e4 * x[:, 0], weight[:, 0] / 1e4  # An income.
+    old, steps = Head(weight, bias - 5e4 * weight[:, 0]), set()
+    tools = Tools(progress=lambda done, total, step: steps.add(step))
+    labels = ClassLists.of(np.ones_like(wrong), y[wrong])
+    repair(old, np.concatenate([x[wrong], x[is_right]]), labels, 0.1, tools)
+    assert "rows, round 1" in steps and "rows, round 10" not in steps
 
 
 def test_a_contradiction_among_many_rows_names_few(refused):
