@@ -19,7 +19,7 @@ from support.processes import start, wait_until
 
 from mep_cli.heads import fit as fitting
 from mep_cli.heads.ascent import Tools
-from mep_cli.heads.state import Lists
+from mep_cli.heads.state import ClassLists
 from mep_cli.kernels.native import loader
 from mep_cli.rules.errors import MepError
 
@@ -47,7 +47,7 @@ def fitted(x, y, weights=None, penalty=None, tolerance=0.01, is_native=True):
     y = np.reshape(y, (len(x), -1))
     return fitting.fit(
         np.ascontiguousarray(x, "f4"),
-        Lists.of((y >= 0).sum(1), y[y >= 0]),
+        ClassLists.of((y >= 0).sum(1), y[y >= 0]),
         np.ones(len(x)) if weights is None else weights,
         np.ones(y.max() + 1),
         penalty=penalty,
@@ -226,6 +226,14 @@ def test_one_column_in_other_units_beside_embeddings():
     plain = fitted(x, y).held_out_accuracy
     assert fitted(with_column(x, 0, 1e4), y).held_out_accuracy > plain - 0.05
     assert fitted(with_column(x, 0, 1e-9, 10 * y), y).scaling == "each"
+
+
+def test_a_small_column_that_matters_only_beside_another():
+    x = np.random.default_rng(0).normal(size=(1500, 100))
+    y = (x[:, 1] > 0).astype(int)
+    x[:, 1] = x[:, 0] + 0.3 * x[:, 1]
+    x[:, 0] /= 1000
+    assert fitted(x, y).held_out_accuracy > 0.9
 
 
 def test_units_with_no_row_to_hold_out(fit):
