@@ -21,7 +21,7 @@ from mep_cli.files.output import open_output
 from mep_cli.heads import fit as fitting
 from mep_cli.heads import repair as repairing
 from mep_cli.heads.ascent import Tools
-from mep_cli.heads.state import Lists
+from mep_cli.heads.state import ClassLists
 from mep_cli.job.job import Job
 from mep_cli.job.options import FitOptions, RepairOptions, RunOptions
 from mep_cli.job.parse import parse_source
@@ -109,12 +109,12 @@ class _Rows:
         self._labels.append(np.stack([len(self.vectors) + owners, codes.values[is_label]]))
         return rows
 
-    def labels(self, positions: np.ndarray) -> Lists:
+    def labels(self, positions: np.ndarray) -> ClassLists:
         """Each once in its row. `positions` has the class of each code, or -1."""
         rows, codes = np.concatenate(self._labels, axis=1)
         count, size, ids = rows.max() + 1, positions.max() + 1, positions[codes]
         rows, ids = np.divmod(np.unique((rows * size + ids)[ids >= 0]), size)
-        return Lists.of(np.bincount(rows, minlength=count), ids)
+        return ClassLists.of(np.bincount(rows, minlength=count), ids)
 
     def origins(self, rows: Iterable[int]) -> list[Report]:
         return [dict(zip(("input", "row"), self.vectors.origin_of(r), strict=True)) for r in rows]
@@ -157,7 +157,7 @@ def _named(origins: list[Report]) -> str:
     return named + f" and {len(origins) - _NAMED_ROWS:,} more" * (len(origins) > _NAMED_ROWS)
 
 
-def _balancing(labels: Lists, classes: int) -> np.ndarray:
+def _balancing(labels: ClassLists, classes: int) -> np.ndarray:
     """A weight for each class. Their mean over the labels is 1."""
     sizes = np.bincount(labels.ids, minlength=classes)
     return sizes[sizes > 0].mean() / np.maximum(sizes, 1)
@@ -295,7 +295,7 @@ def _contradiction(origins: list[Report]) -> MepError:
     if len(origins) == 1:
         return MepError(f"no head of this shape gives {named} the margin. Leave that row out.")
     return MepError(
-        f"these rows contradict each other, so that no head serves them all: {named}. "
+        f"these rows contradict each other in float32, so that no head serves them all: {named}. "
         "Mend their labels, or leave some of them out."
     )
 
@@ -322,6 +322,7 @@ def repair(
         refuse("is for the rows of --keep. Add that, or leave it out.", give_way=options.give_way)
     kept = [] if options.keep is None else [_kept(job, options.keep)]
     sources = locate(replace(job, shares_hints=bool(kept)))
+    kept = [replace(each, head=sources.head) for each in kept]  # It may name their columns.
     path = _output_path(output, sources["dot"], "mended", sources, *kept)
     check_one_split(sources.first, all_splits)
     if dry_run:

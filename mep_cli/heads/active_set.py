@@ -27,7 +27,7 @@ class Demands(NamedTuple):
         return Demands(*(each[which] for each in self))
 
 
-class Proof(Exception):
+class Infeasible(Exception):
     """Positive multiples of these rows' demands add up to 0, so they cannot all gain."""
 
     def __init__(self, rows: np.ndarray) -> None:
@@ -199,4 +199,4 @@ class ActiveSet:
         for least in (1e-8, 1e-14):  # Small multiples are mostly rounding, but not always.
             counts = multiples > least * multiples.max()
             if self._matrix.cancel(demands[counts], multiples[counts]):
-                raise Proof(np.unique(self._rows[demands[counts]]))
+                raise Infeasible(np.unique(self._rows[demands[counts]]))

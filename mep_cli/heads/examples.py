@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from mep_cli.heads.ascent import tiles
-from mep_cli.heads.state import Embeddings, Lists
+from mep_cli.heads.state import ClassLists, Embeddings
 from mep_cli.rules.errors import MepError
 
 Scaling = Literal["common", "each"]  # One scale for all the columns, or a scale for each.
@@ -17,7 +17,7 @@ _PRIOR_LENGTH = 2
 _FAR = 10  # An outlier is so many times as far from the middle as 99% of the rows.
 _GROUPS, _GROUP_ROWS = 16, 32  # Of the sample that shows how far each column usually reaches.
 # A column's standard deviation, over the root mean square of them all:
-_DROWNED, _FAINT, _LOUD = 1 / 4, 1 / 2, 8
+_DEAD, _DROWNED, _FAINT, _LOUD = 1e-5, 1 / 4, 1 / 2, 8
 _NEGLIGIBLE = 0.02  # Sentence embeddings may have a few dead columns, which must stay faint.
 _LAST_BITS = 2.0**-20  # Of a column's mean. A smaller deviation may be no more than rounding.
 _DEVIATIONS = 1e-36, 1e36  # Their inverses have to fit in float32.
@@ -32,7 +32,9 @@ def _fingerprints(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.concatenate([np.empty(0, np.int64), *parts])
 
 
-def _distinct(values: np.ndarray, labels: Lists, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _distinct(
+    values: np.ndarray, labels: ClassLists, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Those rows in an order that depends on their content alone, and where each run of equal ones
     starts. A copy of a training row would otherwise be held out, and flatter the head."""
     random = np.random.default_rng(0)
@@ -86,7 +88,7 @@ def _moments(
     return sums, squares, lengths
 
 
-def _shares(labels: Lists, weights: np.ndarray, classes: int) -> csr_array:
+def _shares(labels: ClassLists, weights: np.ndarray, classes: int) -> csr_array:
     """Each row's part of the weight, in each of its classes. A last class has all the rows."""
     count, owners = len(weights), labels.owners
     cells = np.append(owners, np.arange(count)), np.append(labels.ids, np.full(count, classes))
@@ -112,15 +114,17 @@ def _without_rounding(
 def _scalings(deviations: np.ndarray, explained: np.ndarray) -> list[Scaling]:
     """Those that are worth a trial, the likelier first.
 
-    A common scale serves unless a column is loud in it, or columns that matter are faint. Half of
-    what matters is dealt equally, and half by how well each column alone tells the classes apart.
+    A common scale serves unless a column is in other units, or columns that matter are faint. Half
+    of what matters is dealt equally, and half by how well each column alone tells the classes
+    apart. That misses a column which matters only beside others.
     """
     if not (varies := deviations > 0).any():
         return ["common"]
     sizes = deviations[varies] / np.mean(deviations[varies] ** 2) ** 0.5
     telling = (explained / np.maximum(1 - explained, 1e-3))[varies] + 1e-9
     faint = np.average(sizes < _FAINT, weights=telling + telling.mean())
-    if faint < _NEGLIGIBLE and sizes.max() < _LOUD:
+    is_in_other_units = (sizes >= _LOUD) | ((sizes > _DEAD) & (sizes < 1 / _LOUD))
+    if faint < _NEGLIGIBLE and not is_in_other_units.any():
         return ["common"]
     return ["each", "common"] if np.mean(sizes < _DROWNED) >= 0.5 else ["common", "each"]
 
@@ -139,7 +143,7 @@ def _spreads(
 class Examples:
     scalings: dict[Scaling, Embeddings]  # Those that are worth a trial, the likelier first.
     places: np.ndarray
-    labels: Lists
+    labels: ClassLists
     weights: np.ndarray  # Of each row, with its copies.
     costs: np.ndarray  # The same, times the weight of its classes.
     outliers: np.ndarray  # These rows have no part in the centre, the scale and the prior.
@@ -149,7 +153,7 @@ class Examples:
     @classmethod
     @np.errstate(all="ignore")
     def of(
-        cls, values: np.ndarray, labels: Lists, weights: np.ndarray, class_weights: np.ndarray
+        cls, values: np.ndarray, labels: ClassLists, weights: np.ndarray, class_weights: np.ndarray
     ) -> "Examples":
         """A row with no label, or with no weight, is left out."""
         of_classes = np.bincount(labels.owners, class_weights[labels.ids], len(weights))
