@@ -216,6 +216,8 @@ def fit(
     with open_output(path) as file:
         notes += rows.read(sources, _finding(names), progress)
         classes, positions = names.sorted(rows.labels_name)
+        if not len(rows.vectors):
+            raise MepError(f"{rows.labels_name}: no row has a class. Check the mask.")
         labels = rows.labels(positions)
         head = HeadNotes(
             classes, list(rows.columns) or None, margin, class_label=names.are_numbered
