@@ -94,7 +94,8 @@ def with_against_ids(sources: Sources, files: Files) -> Sources:
     for name in (f"{struct}{dot}{own.rpartition('.')[2]}", own) if own else ():
         if replace(other, name=name) != ids and has(file, name):
             return sources.changed({"against_ids": replace(other, name=name)})
-    is_shared = other.path == ids.path and not any(own in n and own != n for n in file.names)
+    unused = {*file.names} - {at.name for at in sources.by_use.values()}
+    is_shared = other.path == ids.path and not any(own in name for name in unused)
     if not is_shared or KEYS in own:
         raise MepError(
             f"{file.name}: the ids of {option('against')} are not found, and its entries may be in "
