@@ -40,17 +40,29 @@ def test_headers_and_byte_orders(sample, projected):
         assert_same_bits(projected("in.npy"), sample.targets)
 
 
-@pytest.mark.parametrize("shape", [(12, 5), (3000, 7), (40, 3, 5), (9, 2, 4, 5)])
-@pytest.mark.parametrize("kind", ["npy", "npz"])
-def test_fortran_order(kind, shape, mep, monkeypatch):
-    monkeypatch.setattr("mep_cli.files.arrays.raw._SLAB_BYTES", 2000)  # So that it takes several.
+def check_fortran_order(mep, save, kind, shape, chunk_rows):
     scores, _, mask = (
         a.reshape(*shape[:-1], -1) for a in digits_like(np.prod(shape[:-1]), shape[-1], "f8")
     )
     for name, array in (("s", scores), ("m", mask)):
-        (np.save if kind == "npy" else np.savez_compressed)(name, np.asfortranarray(array))
-    mep(f"project s.{kind} --mask m.{kind} --margin 0.3 -o t.npy --chunk-rows 11")
+        save(name, np.asfortranarray(array))
+    mep(f"project s.{kind} --mask m.{kind} --margin 0.3 -o t.npy --chunk-rows {chunk_rows}")
     assert_same_bits(np.load("t.npy"), expected(scores, mask))
+
+
+@pytest.mark.parametrize("shape", [(12, 5), (3000, 7), (40, 3, 5), (9, 2, 4, 5)])
+@pytest.mark.parametrize("kind", ["npy", "npz"])
+def test_fortran_order(kind, shape, mep):
+    check_fortran_order(mep, np.save if kind == "npy" else np.savez_compressed, kind, shape, 11)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shape"), [("npy", (13_000, 500)), ("npz", (1300, 5000)), ("npy", (650, 4, 5, 500))]
+)
+@pytest.mark.slow(kind="npz")
+def test_fortran_order_in_several_slabs(kind, shape, mep):
+    """A slab has 48 MB. Long columns are read one by one, and short ones many at a time."""
+    check_fortran_order(mep, np.save if kind == "npy" else np.savez, kind, shape, 111)
 
 
 @pytest.mark.parametrize("fault", ["cut short", "more data", "several arrays"])

@@ -15,8 +15,6 @@ import scipy.sparse
 from support.cases import FOUR_ROWS
 from support.files import save_table, write_stream
 
-from mep_cli.rules import limits
-
 JOB = "--top 1 --margin 1"
 
 
@@ -39,13 +37,33 @@ def test_files_of_other_programs(refused):
     refused(f"project in.xlsx {JOB}", "Excel")
 
 
-@pytest.mark.parametrize("suffix", ["parquet", "feather", "arrows"])
-def test_a_row_past_the_limit_is_refused(suffix, refused, monkeypatch):
-    table = pa.table({"id": [{"a": [1]}], "x": [[0.0] * 101]})
-    write = {"parquet": pq.write_table, "feather": pa.feather.write_feather}.get(suffix)
-    write(table, f"in.{suffix}") if write else write_stream("in.arrows", table)
-    monkeypatch.setattr(limits, "MAX_CLASSES", 100)
-    refused(f"project in.{suffix}:x {JOB}", "101 classes")
+def write_table(suffix, table):
+    if suffix == "csv":
+        table.to_pandas().to_csv("in.csv", index=False)
+    elif suffix == "arrows":
+        write_stream("in.arrows", table)
+    else:
+        (pq.write_table if suffix == "parquet" else pa.feather.write_feather)(table, f"in.{suffix}")
+
+
+@pytest.mark.parametrize("suffix", ["feather", "arrows"])
+@pytest.mark.slow
+def test_a_row_past_the_limit_is_refused(suffix, refused):
+    row = pa.ListArray.from_arrays([0, 2**27 + 1], np.zeros(2**27 + 1, np.float16))
+    write_table(suffix, pa.table({"id": [{"a": [1]}], "x": row}))
+    refused(f"project in.{suffix}:x {JOB}", "134,217,729 classes")
+
+
+def test_parquet_is_refused_for_a_row_that_its_footer_shows(refused):
+    """Only the footer's count of values is raised, since pyarrow needs 3 GB to write such a row."""
+    save_table("in.parquet", id=[{"a": [1]}], x=[[0.0] * 1000])
+    data = Path("in.parquet").read_bytes()
+    start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    # In Thrift, these are 1000 and 2^27 + 1.
+    footer = data[start:-8].replace(b"\x16\xd0\x0f", b"\x16\x82\x80\x80\x80\x01", 1)
+    end = len(footer).to_bytes(4, "little") + b"PAR1"
+    Path("in.parquet").write_bytes(data[:start] + footer + end)
+    refused(f"project in.parquet:x {JOB}", "134,217,729 classes")
 
 
 def test_bzip2_in_an_npz_is_unpacked_a_little_at_a_time(refused):
@@ -63,15 +81,11 @@ def test_bzip2_in_an_npz_is_unpacked_a_little_at_a_time(refused):
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "feather", "arrows", "csv"])
-def test_a_header_past_the_limit(suffix, refused, monkeypatch):
+def test_a_header_past_the_limit(suffix, refused):
     table = pa.table({"a": [0.5], "b": [0.25], "n" * 50_000: ["x"]})
-    write = {"parquet": pq.write_table, "feather": pa.feather.write_feather}.get(suffix)
-    if suffix == "csv":
-        table.to_pandas().to_csv("in.csv", index=False)
-    else:
-        write(table, f"in.{suffix}") if write else write_stream("in.arrows", table)
+    write_table(suffix, table)
     assert len(refused(f"project in.{suffix}:absent {JOB}", "no column")) < 3000
-    monkeypatch.setattr(limits, "MAX_HEADER_BYTES", 20_000)
+    write_table(suffix, table.rename_columns(["a", "b", "n" * 2**24]))
     refused(f"project in.{suffix} {JOB}", "limit of 16 MB")
 
 

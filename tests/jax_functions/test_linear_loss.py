@@ -7,10 +7,13 @@ import pytest
 from support.libraries import to_numpy, to_tensor
 
 import mep_cli
-from mep_cli.kernels import candidates
 
 pytestmark = pytest.mark.usefixtures("x64")
-ROWS, CLASSES, WIDTH = (2, 11), 611, 8
+ROWS, CLASSES, WIDTH = (
+    (2, 257),
+    611,
+    8,
+)  # On a CPU, three tiles of rows. The last is short.
 
 
 def in_jax(is_linear, arrays, labels, weights, **options):
@@ -28,9 +31,8 @@ def in_jax(is_linear, arrays, labels, weights, **options):
 
 
 @pytest.fixture(params=["jax", "torch"])
-def results(request, monkeypatch):
-    """Gives the losses and the four gradients, in tiles of 5 rows."""
-    monkeypatch.setattr(candidates, "_TILE_ROWS", 5)
+def results(request):
+    """Gives the losses and the four gradients."""
     if request.param == "jax":
         return in_jax
     device = request.getfixturevalue("torch_device")
@@ -57,8 +59,8 @@ def head(dtype):
     bias, margin = np.zeros(CLASSES), np.full(ROWS, 0.5)
     labels = rng.integers(CLASSES, size=(*ROWS, 3))
     labels[:, ::2, 1:] = -100
-    labels[0, 1], labels[0, 2], labels[0, 3, 1], labels[1, 10, 0] = -100, 7, CLASSES - 1, 0
-    hidden[0, 7], hidden[1, 10], margin[1, 0], margin[1, 1] = 0, 0, 300, 40
+    labels[0, 1], labels[0, 2], labels[0, 3, 1], labels[1, -1, 0] = -100, 7, CLASSES - 1, 0
+    hidden[0, 7], hidden[1, -1], margin[1, 0], margin[1, 1] = 0, 0, 300, 40
     bias[9], labels[0, 4, 0], hidden[0, 4], weight[9] = -1, 9, 1, 2
     return (
         [array.astype(dtype) for array in (hidden, weight, bias, margin)],

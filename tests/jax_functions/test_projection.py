@@ -9,8 +9,7 @@ from support.cases import digits_like, expected, hard_rows, own_top, padded_labe
 from support.oracles import DTYPES, assert_promises, assert_same_bits
 
 import mep_cli
-from mep_cli import MepError, gap, l1mep, l2mep, levels, project
-from mep_cli.rows.top import own_top as numpy_top
+from mep_cli import MepError, gap, l1mep, l2mep, levels, project, project_batch
 
 SCORES, LABELS, MASK = digits_like(6, 5)
 
@@ -172,9 +171,14 @@ def test_top_takes_the_earlier_of_equals_among_those_that_take_part(dtype, x64):
         assert_same_bits(
             project(scores, top=k, margin=1, where=where), expected(scores, mask, 1, where=where)
         )
-        for part in (slice(None), slice(9)):  # The command line's, whose way depends on the width.
-            found = numpy_top(scores[:, part], where[:, part], k)
-            np.testing.assert_array_equal(found, own_top(scores[:, part], k, where[:, part]))
+        for width in (300, 9):  # `project_batch` has its own way, which depends on the width.
+            x, live = scores[:, :width], where[:, :width]
+            options = {"where": "live", "dtype": str(dtype), "on_invalid": "keep"}
+            found = project_batch({"x": x, "live": live}, "x", top=k, margin=1, **options)["x"]
+            wanted = expected(x, own_top(x, k, live), 1, where=live)
+            is_invalid = np.isnan(wanted).all(axis=1, keepdims=True)  # Over k are infinite.
+            found = found.astype(dtype)  # bfloat16 comes back in float32.
+            assert_same_bits(found, np.where(is_invalid, x, wanted))
 
 
 def test_top_in_every_function():

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from support.files import WRITERS
 from support.processes import wait_until
@@ -32,20 +33,34 @@ def interrupted(path, change):
         fed.result()
 
 
-@pytest.mark.parametrize("suffix", WRITERS)
-@pytest.mark.parametrize("how", ["cut", "saved again"])
-def test_the_scores(suffix, how, refused, sample, monkeypatch):
-    # Where a map of the file would be fatal.
-    monkeypatch.setattr("mep_cli.files.tables.arrow.LARGEST_HELD_BATCH", 100)
-    path = f"in.{suffix}"
-    WRITERS[suffix](path, sample.scores)
+def check_a_change(refused, path, write, scores, how):
+    write(path, scores)
     os.utime(path, (0, 0))
     changes = {
         "cut": lambda: os.truncate(path, 0),
-        "saved again": lambda: WRITERS[suffix](path, sample.scores[::-1].copy()),
+        "saved again": lambda: write(path, scores[::-1].copy()),
     }
     with interrupted("y.npy", changes[how]) as labels:
         refused(f"project {path} --labels {labels} --margin 1 --chunk-rows 3", f"{path}: changed")
+
+
+@pytest.mark.parametrize("suffix", WRITERS)
+@pytest.mark.parametrize("how", ["cut", "saved again"])
+def test_the_scores(suffix, how, refused, sample):
+    check_a_change(refused, f"in.{suffix}", WRITERS[suffix], sample.scores, how)
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream], ids=["file", "stream"])
+@pytest.mark.parametrize("how", ["cut", "saved again"])
+def test_an_arrow_batch_too_large_to_hold(new, how, refused, sample):
+    """One of over 64 MB is mapped, and a map of the file itself would be fatal."""
+
+    def write(path, scores):
+        batch = pa.record_batch({"x": list(scores)})
+        with new(path, batch.schema) as writer:
+            writer.write(batch)
+
+    check_a_change(refused, "in.arrow", write, np.tile(sample.scores, 150_000), how)
 
 
 @pytest.mark.parametrize("command", ["project -o t.npy", "verify", "stats"])

@@ -19,11 +19,6 @@ from mep_cli import project_batch
 ROWS, CLASSES, WIDTH = 24, 40, 6
 
 
-@pytest.fixture(autouse=True)
-def small_tiles(monkeypatch):
-    monkeypatch.setattr("mep_cli.products.matrix._TILE_BYTES", 0)  # So they have 8 rows.
-
-
 @pytest.fixture
 def head(mep):
     """h.npy, w.npy, b.npy and y.npy, in eighths, so that the scores are exact in any order."""
@@ -53,6 +48,8 @@ def test_gives_what_the_stored_scores_give(mep, head, options):
     np.save("rows", np.arange(ROWS) % 5 > 0)
     np.save("columns", np.arange(CLASSES) % 5 > 0)
     np.save("m", head["y"][:, None] == np.arange(CLASSES))
+    for name in "hw":  # A batch has 4 MB, so every command takes these 8 rows at a time.
+        np.save(name, np.pad(head[name], ((0, 0), (0, 2**17 - WIDTH))))
     given, job = "h.npy --dot w.npy --bias b.npy", f"{options} --margin 0.3"
     ours = mep(f"project {given} {job} -o a.npz --json").json
     theirs = mep(f"project s.npy {job} -o b.npz --json").json
@@ -112,7 +109,7 @@ def test_mines_hard_negatives_from_one_file(mep):
         ("both.parquet:emb", "--cosine :emb --groups :g"),
         ("both.parquet", "--cosine both.parquet --groups :g"),
     ):
-        mep(f"project {first} {rest} --margin 0.1 --sparse 9 -o mined.parquet")
+        mep(f"project {first} {rest} --margin 0.1 --sparse 9 -o mined.parquet --chunk-rows 8")
         found = pq.read_table("mined.parquet").to_pydict()
         assert "emb" not in found and found["target_ids"] == ids.tolist()
         np.testing.assert_allclose(found["target"], values, atol=1e-14)
@@ -125,7 +122,7 @@ def test_any_format_holds_the_embeddings_or_the_classes(mep, head, suffix):
     for name in "hw":
         WRITERS[suffix](f"{name}2.{suffix}", head[name].astype(np.float64))
     job = f"--dot w2.{suffix} --bias b.npy --labels y.npy --margin 0.3"
-    mep(f"project h2.{suffix} {job} -o t.npy")
+    mep(f"project h2.{suffix} {job} -o t.npy --chunk-rows 8")
     wanted = expected(head["scores"].astype(np.float64), None, labels=head["y"])
     assert_same_bits(np.load("t.npy"), wanted)
     for content in ("", "--sparse 4"):
@@ -140,7 +137,7 @@ def test_half_precision_sequences_beside_their_model(mep, head):
     )
     safetensors.numpy.save_file({"a.w": head["w"].astype("f2"), "a.b": head["b"]}, "m.safetensors")
     job = "--dot m.safetensors:a.w --bias m.safetensors:a.b --labels :next --margin 0.3"
-    mep(f"project d.safetensors:hidden {job}")
+    mep(f"project d.safetensors:hidden {job} --chunk-rows 8")
     found = safetensors.numpy.load_file("d.mep.safetensors")
     assert sorted(found) == ["next", "target"]
     wanted = expected(head["scores"], None, labels=head["y"]).reshape(4, 6, CLASSES)
@@ -148,15 +145,19 @@ def test_half_precision_sequences_beside_their_model(mep, head):
     mep(f"verify d.mep.safetensors --scores d.safetensors:hidden {job}")
 
 
-def test_ragged_sequences_and_null_embeddings(mep, head, refused):
-    hidden, labels = head["h"].tolist(), np.abs(head["y"]).tolist()
-    hidden[20] = None
-    save_table("d.parquet", h=[hidden[:19], [], hidden[19:]], y=[labels[:19], [], labels[19:]])
+def test_ragged_sequences_and_null_embeddings(mep, refused):
+    """The classes are too few for shortlists, and the first sequence has over a tile of scores."""
+    rng = np.random.default_rng(3)
+    hidden, labels = rng.standard_normal((300, WIDTH)).tolist(), rng.integers(16_000, size=300)
+    hidden[280], labels = None, labels.tolist()
+    np.save("w", rng.standard_normal((16_000, WIDTH)))
+    hidden, labels = ([each[:270], [], each[270:]] for each in (hidden, labels))
+    save_table("d.parquet", h=hidden, y=labels)
     job = "--dot w.npy --labels :y --margin 1 --sparse 3"
-    refused(f"project d.parquet:h {job}", "row 20 is null")
+    refused(f"project d.parquet:h {job}", "row 280 is null")
     assert mep(f"project d.parquet:h {job} --on-invalid keep --json").json["rows_invalid"] == 1
     ids = pq.read_table("d.mep.parquet")["target_ids"].to_pylist()
-    assert [[row[0] for row in rows] for rows in ids] == [labels[:19], [], labels[19:]]
+    assert [[row[0] for row in rows] for rows in ids] == labels
     mep(f"verify d.mep.parquet --scores d.parquet:h {job} --on-invalid keep")
 
 
@@ -184,17 +185,25 @@ def test_a_dataset_reads_the_classes_once_and_again_if_they_change(
     assert len(mep(run).json["redone"]) == 6
 
 
-def test_a_large_dense_output_is_announced(mep, head, monkeypatch):
-    monkeypatch.setattr("mep_cli.shards.outlet._LARGE_BYTES", ROWS * CLASSES * 4 - 1)
-    job = "project h.npy --dot w.npy --top 1 --margin 1"
-    first_line = mep(job).err.splitlines()[0]
-    assert "GB" in first_line and "--sparse" in first_line
+def test_a_large_dense_output_is_announced(mep):
+    """These would take 2.4 GB. Each run stops at its first row, which is invalid."""
+    hidden = np.full((60_000, 1), np.nan, np.float32)
+    np.save("h", hidden)
+    np.save("w", np.ones((10_000, 1), np.float32))
+
+    def announced(options):
+        said = mep(f"project {options} --dot w.npy --top 1 --margin 1 --chunk-rows 1", status=2).err
+        assert "row 0" in said
+        return [line for line in said.splitlines() if "GB" in line]
+
+    (line,) = announced("h.npy")
+    assert "2 GB" in line and "--sparse" in line
     for smaller in ("--dtype float16", "--levels", "--sparse 2"):
-        assert "GB" not in mep(f"{job} {smaller}").err
+        assert not announced(f"h.npy {smaller}")
     Path("in").mkdir()
     for shard in "ab":
-        np.save(f"in/{shard}.npy", head["h"])
-    assert mep(f"{job.replace('h.npy', 'in')} --dtype float16 -o out").err.count("GB") == 1
+        np.save(f"in/{shard}.npy", hidden)
+    assert announced("in --dtype float16 -o out") == [line]
 
 
 def test_refusals(head, refused, monkeypatch):
@@ -204,7 +213,7 @@ def test_refusals(head, refused, monkeypatch):
         np.save("bad", array)
 
     def project(inputs, *words):
-        refused(f"project {inputs} --top 1 --margin 1", *words)
+        refused(f"project {inputs} --top 1 --margin 1 --chunk-rows 8", *words)
 
     np.save("bad", head["w"].T)
     project("h.npy --dot bad.npy", "6 numbers", "have 40", "Transpose")

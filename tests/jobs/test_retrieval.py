@@ -1,6 +1,7 @@
 """Qrels, TREC runs, and class matrices that are taken a tile at a time."""
 
 import gzip
+import os
 from pathlib import Path
 
 import ml_dtypes
@@ -9,14 +10,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
-from support.files import WRITERS
+from support.cases import expected
+from support.files import WRITERS, save_table
 from support.jobs import load, save
+from support.oracles import sparse_rows
 from support.processes import shell
 
 from mep_cli import MepError, project_batch
-from mep_cli.products import shortlist
+from mep_cli.products.shortlist import Shortlist
 
 ROWS, CLASSES, WIDTH = 30, 20_000, 8
+WIDE = 1700  # In float64, so many numbers for each class take over 256 MB, and stay on disk.
 RUN = "q1 Q0 7 0 3.5 x\nq1 Q0 8 1 3.25 x\nq1 Q0 d9 2 0.0 x\nq2 Q0 7 0 1.0 x\nq2 Q0 8 1 0.5 x\n"
 
 
@@ -36,38 +40,56 @@ def corpus(mep):
     return arrays
 
 
+def widened(vectors, width=WIDE):
+    return np.pad(vectors, ((0, 0), (0, width - WIDTH)))
+
+
 @pytest.fixture
-def on_disk(monkeypatch):
-    for module in ("plan.stacking", "products.matrix"):
-        monkeypatch.setattr(f"mep_cli.{module}.MOST_HELD", 0)
+def on_disk(corpus):
+    """The same scores in float64, from a class matrix that is too large to hold."""
+    np.save("h", widened(np.float64(corpus["h"])))
+    np.save("w", widened(corpus["w"]))
+    np.save("s", np.float64(corpus["s"]))
 
 
 @pytest.fixture
 def settled(monkeypatch):
-    """For each shortlist that is made, whether it sufficed."""
-    flags, suffices = [], shortlist.Shortlist.suffices
+    """For each shortlist that is made, whether it sufficed.
+
+    This only watches. Whole rows take over from a list that fails, and no output shows that.
+    """
+    flags, suffices = [], Shortlist.suffices
 
     def noting(*arguments):
         flags.extend(found := suffices(*arguments))
         return found
 
-    monkeypatch.setattr(shortlist.Shortlist, "suffices", noting)
+    monkeypatch.setattr(Shortlist, "suffices", noting)
     return flags
 
 
 @pytest.fixture(params=["in NumPy", "on a device"])
 def device(request, pytestconfig, monkeypatch):
-    """Where shortlists are made. Without an accelerator, JAX's CPU stands in for one."""
+    """Where shortlists are made."""
     if request.param == "in NumPy":
-        monkeypatch.setattr(shortlist, "_LEAST_ROWS", 1)  # Each core gets some of the rows.
         return "--device cpu"
-    monkeypatch.setattr("mep_cli.engine.choice.Products.is_cpu", False)
-    monkeypatch.setattr("mep_cli.products.on_device._SEARCHED_BYTES", 13 * 4 * CLASSES)
+    # No option runs the accelerator's search on a CPU, where NumPy's is the quicker.
+    monkeypatch.setattr("mep_cli.products.place.Products.is_cpu", False)
     return f"--device {pytestconfig.getoption('--device')}"
 
 
 def contents(path):
     return {name: array.tobytes() for name, array in np.load(path).items()}
+
+
+def check_against_whole_rows(mep, marks, how, device):
+    given = "h.npy --dot w.npy --bias b.npy"
+    ours = mep(f"project {given} {marks} {how} {device} -o a.npz --json").json
+    theirs = mep(f"project s.npy {marks} {how} --device cpu -o b.npz --json").json
+    assert contents("a.npz") == contents("b.npz")
+    assert all(ours[key] == theirs[key] for key in ours if key.startswith(("rows", "classes")))
+    mep(f"verify a.npz --scores {given} {marks} {how}")
+    assert mep(f"stats {given} {marks} --json").json == mep(f"stats s.npy {marks} --json").json
 
 
 @pytest.mark.parametrize(
@@ -82,14 +104,32 @@ def contents(path):
         ("--groups g.npy --column-groups cg.npy", "--margin 1 --sparse 30"),
     ],
 )
-def test_shortlists_give_what_whole_rows_give(marks, how, device, mep, corpus, on_disk, settled):
-    given = "h.npy --dot w.npy --bias b.npy"
-    ours = mep(f"project {given} {marks} {how} {device} -o a.npz --json").json
-    theirs = mep(f"project s.npy {marks} {how} --device cpu -o b.npz --json").json
-    assert any(settled) and contents("a.npz") == contents("b.npz")
-    assert all(ours[key] == theirs[key] for key in ours if key.startswith(("rows", "classes")))
-    mep(f"verify a.npz --scores {given} {marks} {how}")
-    assert mep(f"stats {given} {marks} --json").json == mep(f"stats s.npy {marks} --json").json
+def test_shortlists_give_what_whole_rows_give(marks, how, device, mep, corpus, settled):
+    check_against_whole_rows(mep, marks, how, device)
+    assert any(settled)
+
+
+@pytest.mark.slow
+def test_shortlists_of_a_matrix_on_disk(device, mep, on_disk, settled):
+    check_against_whole_rows(mep, "--labels y.npy", "--margin 0.3 --sparse 8", device)
+    assert any(settled)
+
+
+@pytest.mark.slow
+def test_shortlists_of_very_many_classes(device, mep, settled):
+    """Past 2^18 classes NumPy skips the rows that have nothing new. Each core takes some of the
+    rows, and a device takes them in two tiles, as their scores have over 1 GB."""
+    rng = np.random.default_rng(1)
+    h, w = (np.float32(rng.integers(-64, 65, (n, WIDTH)) / 64) for n in (900, 300_000))
+    y, some = rng.integers(len(w), size=len(h)), np.r_[0:900:30, 892:900]
+    np.savez("all", h=h, w=w, y=y)
+    np.savez("some", s=h[some] @ w.T, y=y[some])
+    job = "--labels :y --margin 0.3 --sparse 8"
+    mep(f"project all.npz:h --dot :w {job} {device} -o a.npz")
+    mep(f"project some.npz:s {job} --device cpu -o b.npz")
+    assert np.mean(settled) > 0.9
+    for name in ("target", "target_ids"):
+        np.testing.assert_array_equal(np.load("a.npz")[name][some], np.load("b.npz")[name])
 
 
 def test_verify_finds_what_is_wrong_in_a_shortlist(mep, corpus):
@@ -105,33 +145,42 @@ def test_verify_finds_what_is_wrong_in_a_shortlist(mep, corpus):
         assert report["rows_violating"] + report["rows_not_optimal"] >= ROWS - 1
 
 
-def test_none_is_its_own_positive_in_a_shortlist(device, mep, corpus, monkeypatch, settled):
-    np.save("w", corpus["w"][:1500])
-    np.save("g", corpus["cg"][:1500] // 8)
-    job = f"project w.npy --dot w.npy --groups g.npy --margin 0.1 --sparse 16 {device}"
-    mep(f"{job} -o whole.npz")
-    monkeypatch.setattr(shortlist, "_LEAST_SHARE", 1)
-    monkeypatch.setattr(shortlist, "_MANY", 300)
-    monkeypatch.setattr(shortlist, "_NARROW_TILE", 1)
-    mep(f"{job} -o short.npz")
-    assert any(settled) and contents("short.npz") == contents("whole.npz")
+@pytest.mark.slow
+def test_none_is_its_own_positive_in_a_shortlist(device, mep, corpus, settled):
+    w, groups = corpus["w"][: 2**14], np.abs(corpus["cg"][: 2**14])  # The fewest for shortlists.
+    np.save("w", w)
+    np.save("g", groups)
+    mep(f"project w.npy --dot w.npy --groups g.npy --margin 0.1 --sparse 16 {device} -o t.npz")
+    some, found = np.arange(0, len(w), 127), np.load("t.npz")
+    scores, mask = w[some] @ w.T, groups[some, None] == groups
+    where = some[:, None] != np.arange(len(w))
+    ids, values, _ = sparse_rows(scores, expected(scores, mask, 0.1, where=where), mask, where, 16)
+    assert any(settled)
+    np.testing.assert_array_equal(found["target_ids"][some], ids)
+    np.testing.assert_array_equal(found["target"][some], values)
 
 
 @pytest.mark.parametrize("suffix", ["npy", "safetensors", "npz", "parquet"])
-def test_a_corpus_in_shards_with_ids(suffix, mep, corpus, on_disk):
+@pytest.mark.parametrize("width", [WIDTH, WIDE])
+@pytest.mark.slow(width=str(WIDE))
+def test_a_corpus_in_shards_with_ids(suffix, width, mep, corpus):
     Path("vectors").mkdir(), Path("ids").mkdir()
     names, dtype = np.char.add("d", np.arange(CLASSES).astype(str)), ml_dtypes.bfloat16
     for shard, rows in enumerate(np.split(np.arange(CLASSES), [5, 9000])):
         stored = corpus["w"][rows].astype(dtype if suffix == "safetensors" else np.float16)
-        WRITERS[suffix](f"vectors/{shard}.{suffix}", stored)
+        if suffix == "parquet":
+            save_table(f"vectors/{shard}.parquet", x=list(widened(stored, width)))
+        else:
+            WRITERS[suffix](f"vectors/{shard}.{suffix}", widened(stored, width))
         Path(f"ids/{shard}.txt").write_text("\n".join(names[rows]))
     lines = [f"q{q} 0 d{d} 1\n" for q, own in enumerate(corpus["y"]) for d in own if d >= 0]
     Path("qrels.gz").write_bytes(gzip.compress("".join([*lines[::-1], "q1 0 gone 1\n"]).encode()))
     Path("queries.txt").write_text("".join(f"q{q}\n" for q in range(ROWS)))
     corpus["h"][3] = 1
-    np.save("h", corpus["h"])
+    np.save("h", np.float64(corpus["h"]))
+    np.save("queries", widened(np.load("h.npy"), width))
     ids = "--qrels qrels.gz --query-ids queries.txt"
-    job = f"h.npy --cosine vectors --class-ids ids {ids} --margin 0.1 --sparse 5"
+    job = f"queries.npy --cosine vectors --class-ids ids {ids} --margin 0.1 --sparse 5"
     assert mep(f"project {job} -o t.parquet --json").json["positives_missing"] == 1
     mep(f"verify t.parquet --scores {job}")
     mep(f"verify t.parquet {ids}")
@@ -144,9 +193,8 @@ def test_a_corpus_in_shards_with_ids(suffix, mep, corpus, on_disk):
 
 def test_other_commands_and_dense_targets_take_a_matrix_from_disk(mep, corpus, on_disk):
     np.save("y", corpus["y"][:, 1])
-    safetensors.numpy.save_file(
-        {"w": np.int8(corpus["w"] * 64), "w_scale": np.full(CLASSES, 1 / 64, "f4")}, "q.safetensors"
-    )
+    whole, scale = widened(np.int8(corpus["w"] * 64)), np.full(CLASSES, 1 / 64, "f4")
+    safetensors.numpy.save_file({"w": whole, "w_scale": scale}, "q.safetensors")
     mep("project h.npy --dot q.safetensors:w --bias b.npy --labels y.npy --margin 1 -o a.npz")
     mep("project s.npy --labels y.npy --margin 1 -o b.npz")
     assert [*contents("a.npz").values()] == [*contents("b.npz").values()]
@@ -154,8 +202,16 @@ def test_other_commands_and_dense_targets_take_a_matrix_from_disk(mep, corpus, o
     assert load("p.parquet")["prediction"] == corpus["y"][:, 1].tolist()
 
 
-def test_a_corpus_that_is_cut_short_meanwhile(corpus, on_disk, refused, monkeypatch):
-    monkeypatch.setattr(shortlist, "rows_at_a_time", lambda _: Path("w.npy").write_bytes(b"x"))
+def test_a_corpus_that_is_cut_short_meanwhile(on_disk, refused, monkeypatch):
+    preadv, counts, size = os.preadv, [], os.path.getsize("w.npy")
+
+    def cutting(*arguments):
+        if sum(counts) > 1.5 * size:  # It was checked, and is now being multiplied.
+            os.truncate("w.npy", 1)
+        counts.append(count := preadv(*arguments))
+        return count
+
+    monkeypatch.setattr(os, "preadv", cutting)
     refused("stats h.npy --dot w.npy --labels y.npy", "w.npy: changed while it was read")
 
 
