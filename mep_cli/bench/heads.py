@@ -16,7 +16,8 @@ from mep_cli.bench.data import unit_vectors, wrong
 from mep_cli.bench.timing import Call, Setup, Timed, compare, race
 from mep_cli.files.errors import reading
 from mep_cli.heads.ascent import Tools
-from mep_cli.heads.repair import Contradiction, Head, repair
+from mep_cli.heads.promises import Contradiction, Head
+from mep_cli.heads.repair import repair
 from mep_cli.heads.state import ClassLists
 from mep_cli.rules.dtypes import dtype_named
 from mep_cli.rules.errors import MepError

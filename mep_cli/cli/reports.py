@@ -31,39 +31,40 @@ def _some(names: list[str]) -> str:
 
 
 def _shape(sizes: list[int | None]) -> str:
-    return f"({', '.join('?' if size is None else str(size) for size in sizes)})"
+    return " x ".join("?" if size is None else str(size) for size in sizes)
 
 
 def _lines_of_plan(plan: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    if plan["shards"]:
-        yield "dataset", f"{plan['input']}, with {count(plan['shards'], 'shard')}"
+    if plan["shards"] is not None:
+        yield "dataset", f"{count(plan['shards'], 'shard')} of {plan['input']}"
     for each in plan["inputs"]:
-        columns = (
-            f", from {len(names):,} columns: {_some(names)}"
-            if len(names := each["columns"]) > 1
-            else ""
-        )
-        yield (
-            each["use"].replace("_", " "),
-            f"{each['name']}: {each['dtype']} {_shape(each['shape'])} in {each['format']}{columns}",
-        )
+        names, held = each["columns"], f"{_shape(each['shape'])} of {each['dtype']}"
+        columns = f", from {len(names):,} columns: {_some(names)}" * (len(names) > 1)
+        yield each["use"].replace("_", " "), f"{each['name']}: {held}, in {each['format']}{columns}"
     if head := plan["head"]:
         bias = f"the bias {head['bias']}" if head["bias"] else "no bias"
         scale = f", times {head['scale']:g}" * (head["scale"] != 1)
         yield (
             "head",
-            f"{head['product']} with {head['weight']} {_shape(head['shape'])}, {bias}{scale}",
+            f"{head['product']} with {head['weight']} ({_shape(head['shape'])}), {bias}{scale}",
         )
+    if head and head["class_ids"]:
+        first = ", ".join(f"{name!r:.40}" for name in head["first_classes"])
+        yield "classes", f"those of {head['class_ids']}, which start with {first}"
     yield from (("layout", says) for says in plan["layout"])
     if plan["positives"]:
         yield "positives", plan["positives"]
+    if made := plan["projection"]:
+        sparse = f", {made['sparse']} a row," if made["sparse"] else ""
+        margin = f"{printing.name_margin(made['margin'])} in {made['norm'].upper()}"
+        yield "projection", f"{made['dtype']} {made['content']}{sparse} at {margin}"
     if output := plan["output"]:
         where = "standard output" if output["path"] == "-" else output["path"]
         held = "a folder of " * output["is_folder"] + output["format"]
         columns = f", with {_some(output['columns'])}" * bool(output["columns"])
         yield "output", f"{where}: {held}{columns}"
     if plan["unsettled"]:
-        yield "left to the rows", "; ".join(plan["unsettled"])
+        yield "not known yet", "; ".join(plan["unsettled"])
 
 
 def say_plan(plan: dict[str, Any], json: bool, quiet: bool) -> int:

@@ -5,27 +5,27 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import wraps
+from functools import partial, wraps
 from itertools import chain
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from mep_cli.commands.project import solving
-from mep_cli.engine.choice import Engine, engine_for
+from mep_cli.commands.project import solve_and_unfold, solver_for
+from mep_cli.engine.choice import engine_for
 from mep_cli.files.columns import has, select
 from mep_cli.files.tables import mappings
 from mep_cli.files.tables.arrow import MemoryFile
 from mep_cli.forks import has_inherited_jax
 from mep_cli.job.job import Job
 from mep_cli.job.keywords import Keywords
-from mep_cli.kernels.native import loader
+from mep_cli.kernels.native import c_call, loader
+from mep_cli.kernels.signature import Kernel
 from mep_cli.plan.destination import Destination
 from mep_cli.plan.output import projected_output
 from mep_cli.plan.plan import Plan
 from mep_cli.plan.planner import plan_in_memory
-from mep_cli.products.place import Products
 from mep_cli.rows.solve import TRUNCATED
 from mep_cli.rules.dtypes import FLOAT64, dtype_named, is_float, target_dtype
 from mep_cli.rules.errors import MepError
@@ -52,10 +52,10 @@ def _taking(
 
         @wraps(function)
         def call(*arguments: Any, **named: Any) -> Returned:
-            for name in named.keys() - signature.parameters.keys():
-                raise TypeError(
-                    f"{function.__name__}() got an unexpected keyword argument {name!r}"
-                )
+            try:
+                signature.bind(*arguments, **named)
+            except TypeError as error:
+                raise TypeError(f"{function.__name__}() {error}") from None
             leading, *rest = arguments or [named.pop(first.name)]
             return function(leading, keywords(*rest, **named))
 
@@ -181,18 +181,18 @@ def _operation_for(batch: Any, operation: Operation, given: Keywords) -> Operati
     return operation
 
 
-def _fork_safe_engine(is_float64: bool) -> Engine:
+def _fork_safe_kernel(is_float64: bool) -> Kernel:
     """The native kernel's C entry point or, without it, the portable kernel if that can run."""
     why_missing = loader.why_missing()
     if not why_missing:
-        return engine_for("cpu", "direct")
+        return c_call.solve
     if has_inherited_jax():
         raise MepError(
             "this process was forked from one that had started JAX, whose threads do not survive a "
             'fork. Start the processes with "spawn", as with set_start_method("spawn") of '
             f"multiprocessing (of multiprocess, for datasets). JAX is needed since {why_missing}."
         )
-    return engine_for("auto", "portable", is_float64)._replace(products=Products())
+    return engine_for("auto", "portable", is_float64).solve
 
 
 def _check_is_whole(plan: Plan) -> None:
@@ -242,7 +242,11 @@ def _projected(
     output = projected_output(
         plan, Destination(added_name=given.output, is_in_memory=True), operation
     )
-    folded, solve = solving(plan, operation, output, _fork_safe_engine(output.dtype == FLOAT64))
+    solver = solver_for(plan, operation, _fork_safe_kernel(output.dtype == FLOAT64))
+    folded, solve = (
+        plan.batches(solver.cut, output.reading),
+        partial(solve_and_unfold, solver, output),
+    )
     done: pa.Table = pa.Table.from_batches([], output.placing.outline.schema)
     is_truncated = False
     for solved in chain(map(solve, folded), [None]):

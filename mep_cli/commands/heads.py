@@ -133,7 +133,7 @@ def _output_path(path: str | None, beside: Location, tag: str, *inputs: Sources)
 
 
 def _head_output(path: str, plan: Plan) -> Report:
-    return {"path": path, "is_folder": False, "format": "safetensors", "columns": [], "dtype": None}
+    return {"output": {"path": path, "is_folder": False, "format": "safetensors", "columns": []}}
 
 
 def _tools(run: RunOptions, progress: Progress) -> tuple[Tools, Report, list[Note]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from mep_cli.commands.reports import Report, gather_notes
 from mep_cli.commands.stages import overlapped
-from mep_cli.commands.writing import Target
+from mep_cli.commands.writing import Writing
 from mep_cli.engine.choice import products_on
 from mep_cli.files import lists
 from mep_cli.job.job import Job
@@ -26,7 +26,7 @@ from mep_cli.rules.heads import check_finite
 from mep_cli.rules.progress import Progress, no_progress
 from mep_cli.shards.outlet import Outlet
 from mep_cli.shards.pairing import locate
-from mep_cli.shards.task import RowWriter, Summary
+from mep_cli.shards.task import RowCommand, Summary
 
 
 @np.errstate(all="ignore")
@@ -82,7 +82,7 @@ def _answers_output(plan: Plan, destination: Destination, top: int | None) -> Ou
 
 
 def predict_file(
-    top: int | None, device: str, sources: Sources, outlet: Outlet, progress: Progress
+    top: int | None, device: str, outlet: Outlet, sources: Sources, progress: Progress
 ) -> Summary:
     with open_plan(sources) as plan:
         output = _answers_output(plan, outlet.destination, top)
@@ -94,7 +94,7 @@ def predict_file(
                 for lines, rows in answered:
                     write(lines)
                     summary.counts[0] += rows
-                    progress(int(summary.counts[0]), plan.shapes.rows)
+                    progress(summary.rows, plan.shapes.rows)
     summary.notes = [*plan.notes, *output.placing.notes]
     summary.facts = {"classes": batches.classes, "device": products.name}
     return summary
@@ -109,22 +109,22 @@ def predict(
     progress: Progress = no_progress,
 ) -> Report:
     started = time.perf_counter()
-    writer = RowWriter(
+    command = RowCommand(
         write=partial(predict_file, top, device),
         output_of=partial(_answers_output, top=top),
         check_engine=partial(products_on, device),
         options={"content": "answers", "top": top},
-        needs="a table",
+        needs_table=True,
         adds_columns=True,
     )
-    target = Target.of(locate(job), writer, output)
+    writing = Writing.of(command, locate(job), output)
     if dry_run:
-        return target.dry_run()
-    summary, of_dataset = target.write(progress)
+        return writing.dry_run()
+    summary, of_dataset = writing.write(progress)
     return {
         "input": job.first.typed,
         "output": summary.output,
-        "rows": int(summary.counts[0]),
+        "rows": summary.rows,
         **{name: summary.facts.get(name) for name in ("classes", "device")},
         "seconds": round(time.perf_counter() - started, 3),
         "notes": gather_notes(summary.notes, 0, 0, 0),

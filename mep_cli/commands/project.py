@@ -1,7 +1,6 @@
 """`project`, for a file, a stream or a dataset."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,12 +9,13 @@ import pyarrow as pa
 
 from mep_cli.commands.reports import Report, gather_notes, with_matches
 from mep_cli.commands.stages import overlapped
-from mep_cli.commands.writing import Target
+from mep_cli.commands.writing import Writing
 from mep_cli.engine.choice import Engine, engine_for
 from mep_cli.files import paths
 from mep_cli.job.job import Job
 from mep_cli.job.options import OutputOptions, ProjectionOptions, RunOptions
 from mep_cli.job.parse import operation_of
+from mep_cli.kernels.signature import Kernel
 from mep_cli.plan.output import OutputPlan, projected_output
 from mep_cli.plan.plan import Plan
 from mep_cli.plan.planner import open_plan
@@ -23,48 +23,47 @@ from mep_cli.plan.sources import Sources
 from mep_cli.rows.batches import Batches
 from mep_cli.rows.chunk import Batch
 from mep_cli.rows.matches import COUNTED
-from mep_cli.rows.solve import TRUNCATED, Solver, cut_for
+from mep_cli.rows.solve import Solver
 from mep_cli.rules.dtypes import FLOAT64
 from mep_cli.rules.operation import Operation
 from mep_cli.rules.progress import Announce, Progress, no_progress
 from mep_cli.shards.outlet import Outlet
 from mep_cli.shards.pairing import locate
-from mep_cli.shards.task import RowWriter, Summary
+from mep_cli.shards.task import RowCommand, Summary
 
 _FACTS = ("format", "dtype", "classes", "kernel", "vector_path", "device")
 
 
-def solving(
-    plan: Plan, operation: Operation, output: OutputPlan, engine: Engine
-) -> tuple[Batches, Callable[[Batch], tuple[list[pa.RecordBatch], np.ndarray]]]:
-    """The folded batches, and what solves one and unfolds it. That also counts its rows."""
-    operation = replace(operation, movement=plan.views.movement(operation.movement))
-    solver = Solver(plan.inputs, operation, engine.solve, plan.views.unfold_chunk)
-
-    def solve(batch: Batch) -> tuple[list[pa.RecordBatch], np.ndarray]:
-        columns, counts = solver(batch)
-        return output.unfolded(batch, columns), counts
-
-    return plan.batches(cut_for(operation, output.dtype), output.reading, engine.products), solve
-
-
 def project_file(
-    operation: Operation, run: RunOptions, sources: Sources, outlet: Outlet, progress: Progress
+    operation: Operation, run: RunOptions, outlet: Outlet, sources: Sources, progress: Progress
 ) -> Summary:
     with open_plan(sources) as plan:
         output = projected_output(plan, outlet.destination, operation, run.chunk_rows)
         _settle_doubts(plan, sources, output)
         summary = Summary(plan.first.name, output.path)
         with outlet.writing(plan, output) as write:
-            # JAX is slow to import, so not before all that can be refused without it.
-            engine = engine_for(run.device, run.kernel, _needs_float64(plan, output))
-            batches, solve = solving(plan, operation, output, engine)
-            with overlapped(plan, batches, solve) as solved:
-                for lines, counts in solved:
+            engine = _engine(run, plan, output)
+            solver = solver_for(plan, operation, engine.solve)
+            folded = plan.batches(solver.cut, output.reading, engine.products)
+            with overlapped(plan, folded, partial(solve_and_unfold, solver, output)) as unfolded:
+                for lines, counts in unfolded:
                     write(lines)
                     summary.counts += counts
-                    progress(int(summary.counts[:TRUNCATED].sum()), plan.shapes.rows)
-    return _completed(summary, plan, output, batches, engine)
+                    progress(summary.rows, plan.shapes.rows)
+    return _completed(summary, plan, output, folded, engine)
+
+
+def solver_for(plan: Plan, operation: Operation, kernel: Kernel) -> Solver:
+    folded = replace(operation, movement=plan.views.movement(operation.movement))
+    return Solver(plan.inputs, folded, kernel, plan.views.unfold_chunk)
+
+
+def solve_and_unfold(
+    solver: Solver, output: OutputPlan, batch: Batch
+) -> tuple[list[pa.RecordBatch], np.ndarray]:
+    """The lines to write, and the counts of their rows."""
+    columns, counts = solver(batch)
+    return output.unfolded(batch, columns), counts
 
 
 def _settle_doubts(plan: Plan, sources: Sources, output: OutputPlan) -> None:
@@ -76,8 +75,10 @@ def _settle_doubts(plan: Plan, sources: Sources, output: OutputPlan) -> None:
         doubts.check_end()
 
 
-def _needs_float64(plan: Plan, output: OutputPlan) -> bool:
-    return FLOAT64 in (output.dtype, plan.classes.matrix and plan.inputs.dtype)
+def _engine(run: RunOptions, plan: Plan, output: OutputPlan) -> Engine:
+    """JAX is slow to import, so this comes after all that can be refused without it."""
+    has_wide_products = bool(plan.classes.matrix) and plan.inputs.dtype == FLOAT64
+    return engine_for(run.device, run.kernel, output.dtype == FLOAT64 or has_wide_products)
 
 
 def _completed(
@@ -96,9 +97,9 @@ def _completed(
     return summary
 
 
-def _writer(operation: Operation, run: RunOptions, has_vectors: bool) -> RowWriter:
+def _command(operation: Operation, run: RunOptions, has_vectors: bool) -> RowCommand:
     movement = operation.movement
-    return RowWriter(
+    return RowCommand(
         write=partial(project_file, operation, run),
         output_of=partial(projected_output, operation=operation),
         check_engine=partial(engine_for, run.device, run.kernel),
@@ -112,7 +113,7 @@ def _writer(operation: Operation, run: RunOptions, has_vectors: bool) -> RowWrit
             "move": None if movement.move == "both" else movement.move,
             "bounds": f"{movement.low} {movement.high}" if movement.has_bounds else None,
         },
-        needs="names" if operation.sparse else "any format",
+        needs_names=bool(operation.sparse),
         adds_columns=has_vectors or bool(operation.sparse),
     )
 
@@ -128,12 +129,11 @@ def project(
 ) -> Report:
     started, operation = time.perf_counter(), operation_of(projection, job)
     sources = locate(job)
-    target = Target.of(sources, _writer(operation, run, sources.has_vectors), output)
+    writing = Writing.of(_command(operation, run, sources.has_vectors), sources, output)
     if dry_run:
-        return target.dry_run()
-    summary, of_dataset = target.write(progress, announce)
-    meeting, moved, skipped, invalid, truncated = summary.counts.tolist()
-    rows = meeting + moved + skipped + invalid
+        return writing.dry_run()
+    summary, of_dataset = writing.write(progress, announce)
+    rows, (_, moved, skipped, invalid, truncated) = summary.rows, summary.counts.tolist()
     report = {
         "input": summary.input,
         "output": summary.output,

@@ -40,7 +40,7 @@ def with_matches(report: Report, sources: Sources, counts: Mapping[str, int]) ->
 
 def dry_run_report(
     sources: Sources,
-    output_of: Callable[[Plan], Mapping[str, object] | None] = lambda plan: None,
+    more: Callable[[Plan], Report] = lambda plan: {},  # The keys that the command adds.
     open_: Opener = open_plan,
 ) -> Report:
     """The plan of a file, or of a dataset's first shard that has rows."""
@@ -48,10 +48,11 @@ def dry_run_report(
     def described(own: Sources) -> Report:
         with open_(own) as plan:
             plan.check_start()
-            output = output_of(plan)
-            return describe(plan, own.has_vectors) | {"output": output, "notes": plan.notes}
+            found: Report = describe(plan, own.has_vectors) | more(plan)
+            return found | {"notes": [*plan.notes, *found.get("notes", ())]}
 
     report: Report = {"dry_run": True, "input": sources.first.path, "shards": None}
+    report |= {"projection": None, "output": None}
     if not sources.first.is_dataset:
         return report | described(sources)
     _, shards, notes = list_shards(sources)

@@ -293,7 +293,7 @@ def stats(
         return dry_run_report(
             sources,
             lambda plan: (
-                describe_output(RowTable(plan, destination).output) if options.rows else None
+                describe_output(RowTable(plan, destination).output) if options.rows else {}
             ),
         )
     with (

@@ -19,6 +19,7 @@ from mep_cli.plan.stored import claim_of, open_stored, results_in
 from mep_cli.rows.chunk import Batch, Cut
 from mep_cli.rows.judge import judge_chunk
 from mep_cli.rows.solve import cut_for
+from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note
 from mep_cli.rules.operation import Operation
 from mep_cli.rules.progress import Progress, no_progress
@@ -126,8 +127,14 @@ def _check_options(job: Job, options: ClaimOptions) -> None:
     check_apart_options(named - {"ids", "by"}, job.spelling)
 
 
-def _check_claim(options: ClaimOptions, plan: Plan) -> None:
-    claim_of(plan, options)
+def _describe_claim(options: ClaimOptions, plan: Plan) -> Report:
+    claim, margin = claim_of(plan, options)
+    content, ids = (
+        "levels" if "levels" in plan.columns else "targets",
+        plan.columns.get("sparse_ids"),
+    )
+    found = {"content": content, "dtype": claim.dtype.name, "norm": claim.norm}
+    return {"projection": {**found, "margin": margin, "sparse": ids and ids.shape[-1]}}
 
 
 def verify(
@@ -135,9 +142,11 @@ def verify(
 ) -> Report:
     _check_options(job, options)
     sources, found, opened = locate(job), _Findings(), partial(open_stored, options)
-    if dry_run:
-        return dry_run_report(sources, partial(_check_claim, options), opened)
     missing = check_folder(sources.first.path) if sources.first.is_dataset else []
+    if dry_run and missing:
+        raise MepError(missing[0]["error"])
+    if dry_run:
+        return dry_run_report(sources, partial(_describe_claim, options), opened)
     work = partial(verify_file, options)
     failures, notes = read_all(sources, work, found.add, progress, open_=opened)
     check_made_alike(sources.first.path, found.stated.items())  # A copy may have lost the record.

@@ -2,11 +2,12 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from mep_cli.commands.reports import Report, check_apart, dry_run_report
 from mep_cli.environment import keep_freed_memory
 from mep_cli.files import paths
-from mep_cli.files.formats import by_suffix
+from mep_cli.files.formats import split_suffixes
 from mep_cli.job.options import OutputOptions
 from mep_cli.plan.describe import describe_output
 from mep_cli.plan.destination import Destination, parse_destination
@@ -22,62 +23,65 @@ from mep_cli.shards.one_table import check_qrels
 from mep_cli.shards.outlet import Outlet, announce_size, size_of
 from mep_cli.shards.pairing import Dataset, Shard, list_shards
 from mep_cli.shards.running import Runner, read_shards
-from mep_cli.shards.task import RowWriter, Summary
+from mep_cli.shards.task import RowCommand, Summary
+
+
+def _is_one_output(path: str, command: RowCommand) -> bool:
+    """For a dataset. Spark gives folders suffixes too, so `project` takes only a stream for one."""
+    if paths.is_folder(path) or path.endswith("/"):
+        return False
+    is_named_as_a_file = paths.is_file(path) or bool(split_suffixes(path)[1])
+    return paths.is_stream(path) or (command.needs_table and is_named_as_a_file)
+
+
+def _destination_of(sources: Sources, command: RowCommand, asked: OutputOptions) -> Destination:
+    destination = parse_destination(asked.output, asked.to, sources.first.is_dataset)
+    path = destination.path
+    refuse_folders = partial(
+        refuse, resume=asked.resume, shard=asked.shard, scheduler=asked.scheduler
+    )
+    if not sources.first.is_dataset:
+        refuse_folders("is for datasets. Give a folder or a glob of shards, or leave it out.")
+    elif path and _is_one_output(path, command):
+        refuse_folders(f"is for a folder of results, and {path} is one output. End -o with a /.")
+        check_apart(path, sources)
+        return replace(destination, is_for_all=True)
+    elif not path or paths.is_file(path):
+        raise MepError(
+            f"{sources.first.path}: is a dataset. Give -o a folder for its results, "
+            "or - for one stream."
+        )
+    return destination
 
 
 @dataclass(frozen=True)
-class Target:
-    """All that can be refused of an output before a row is read."""
+class Writing:
+    """A command, its inputs and the place for its rows. Making one writes nothing."""
 
+    command: RowCommand
     sources: Sources
-    writer: RowWriter
     destination: Destination
-    dataset: Dataset | None = None
-    folder: Folder | None = None
-    scheduler: str | None = None
+    dataset: Dataset | None  # Unless the input is one file.
+    folder: Folder | None  # Unless the output is one file or stream.
 
     @classmethod
-    def of(cls, sources: Sources, writer: RowWriter, asked: OutputOptions) -> "Target":
-        typed, is_dataset = sources.first.path, sources.first.is_dataset
-        destination = parse_destination(asked.output, asked.to, is_dataset)
-        of_folders = {"resume": asked.resume, "shard": asked.shard, "scheduler": asked.scheduler}
-        if not is_dataset:
-            refuse(
-                "is for datasets. Give a folder or a glob of shards, or leave it out.", **of_folders
-            )
-            return cls(sources, writer, destination)
-        path = destination.path or ""
-        is_table = writer.needs == "a table" and by_suffix(path)
-        if (is_table or paths.is_stream(path)) and not (
-            paths.is_folder(path) or path.endswith("/")
-        ):
-            refuse(
-                f"is for a folder of results, and {path} is one output. Give -o a folder.",
-                **of_folders,
-            )
-            check_apart(path, sources)
-            return cls(sources, writer, replace(destination, is_for_all=True), list_shards(sources))
-        if not path or paths.is_file(path):
-            table = ", one table" * (writer.needs == "a table")
-            raise MepError(
-                f"{typed}: is a dataset. Give -o a folder for its results{table}, "
-                "or - for one stream."
-            )
-        dataset = list_shards(sources)
-        folder = Folder.of(sources, dataset, writer, destination, asked)
-        return cls(sources, writer, destination, dataset, folder, asked.scheduler)
+    def of(cls, command: RowCommand, sources: Sources, asked: OutputOptions) -> "Writing":
+        destination, folder = _destination_of(sources, command, asked), None
+        dataset = list_shards(sources) if sources.first.is_dataset else None
+        if dataset and not destination.is_for_all:
+            folder = Folder.of(sources, dataset, command, destination, asked)
+        return cls(command, sources, destination, dataset, folder)
 
     def _output_of(self, plan: Plan) -> OutputPlan:
-        destination = self.destination
-        if self.folder:
-            destination = self.folder.task.destination_of(plan.shard or "")
-        return self.writer.output_of(plan, destination)
+        own = self.folder.task.destination_of(plan.shard or "") if self.folder else self.destination
+        return self.command.output_of(plan, own)
 
     def dry_run(self) -> Report:
-        folder = {"path": self.destination.path, "is_folder": True} if self.folder else {}
-        return dry_run_report(
-            self.sources, lambda plan: describe_output(self._output_of(plan)) | folder
-        )
+        report = dry_run_report(self.sources, lambda plan: describe_output(self._output_of(plan)))
+        if self.folder:
+            report["output"] |= {"path": self.destination.path, "is_folder": True}
+            report["shards"] = len(self.folder.names[self.folder.turn])
+        return report
 
     def _announce_size(self, shards: list[Shard], announce: Announce) -> None:
         """By the largest shard, and the sizes of the others. A stream can be read only once."""
@@ -87,27 +91,25 @@ class Target:
             with suppress(MepError), open_plan(largest) as plan:  # Its run will say what is wrong.
                 announce_size(plan, self._output_of(plan), announce, sum(sizes) / max(sizes))
 
-    def write(self, progress: Progress, announce: Announce | None = None) -> tuple[Summary, Report]:
-        """With the summary come the keys that only a dataset's report has."""
-        sources, writer, dataset = self.sources, self.writer, self.dataset
-        if sources.held:
-            keep_freed_memory()  # Each tile of scores is a new array.
-        if not dataset:
-            check_qrels([sources], open_plan)
-            with Outlet(self.destination, announce) as outlet:
-                return writer.write(sources, outlet, progress), {}
-        if announce and sources.held and dataset.shards:
-            self._announce_size(dataset.shards, announce)
-        if self.folder:
-            return self.folder.write(self.scheduler, progress)
-        total = Summary(sources.first.path, str(self.destination.path), notes=list(dataset.notes))
+    def _write_as_one(self, dataset: Dataset, progress: Progress) -> tuple[Summary, Report]:
+        total = Summary(self.sources.first.path, str(self.destination.path), notes=[*dataset.notes])
         with Outlet(self.destination) as outlet:
-
-            def write(shard: Sources, within: Progress) -> Summary:
-                return writer.write(shard, outlet, within)
-
-            for summary in read_shards(dataset, write, Runner(progress, needs_all=True), open_plan):
+            write, runner = partial(self.command.write, outlet), Runner(progress, needs_all=True)
+            for summary in read_shards(dataset, write, runner, open_plan):
                 total.add(summary)
             outlet.finish()
         counts = {"shards": len(dataset.shards), "shards_resumed": 0, "shards_failed": 0}
         return total, counts | {"redone": [], "failures": []}
+
+    def write(self, progress: Progress, announce: Announce | None = None) -> tuple[Summary, Report]:
+        """With the summary come the keys that only a dataset's report has."""
+        sources, dataset = self.sources, self.dataset
+        if sources.has_vectors:
+            keep_freed_memory()  # Each tile of scores is a new array.
+        if not dataset:
+            check_qrels([sources], open_plan)
+            with Outlet(self.destination, announce) as outlet:
+                return self.command.write(outlet, sources, progress), {}
+        if announce and sources.has_vectors and dataset.shards:
+            self._announce_size(dataset.shards, announce)
+        return self.folder.write(progress) if self.folder else self._write_as_one(dataset, progress)

@@ -1,7 +1,7 @@
 """The keywords of `project_batch`, whose values may be anything, as the command's options."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from functools import partial
 from numbers import Real
 from typing import Any, Literal, TypeVar, get_args
@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from mep_cli.job.job import Job
 from mep_cli.job.options import (
-    DtypeName,
     HeadOptions,
     NamingOptions,
     OnInvalid,
@@ -28,8 +27,9 @@ from mep_cli.rules.operation import Operation
 from mep_cli.rules.qrels import Qrels
 from mep_cli.rules.rows import Norm, check_choice, check_count, check_norm
 
-T = TypeVar("T")
+Group = TypeVar("Group", NamingOptions, RowOptions, HeadOptions, ProjectionOptions, Hints)
 
+_ARRAYS = ("dot", "cosine", "bias", "class_ids")
 _COLUMNS = (
     "scores",
     "output",
@@ -103,60 +103,24 @@ class Keywords:
 
     def parsed(self) -> tuple[Job, Operation]:
         self._check_types()
-        naming = NamingOptions(
-            mask=self.mask,
-            labels=self.labels,
-            positive_columns=_if_given(self.positive_columns, _listed),
-            top=_count(self.top, "top", 1),
-            labels_are=self.labels_are,
-            ignore_label=_if_given(self.ignore_label, _ignored),
-            label_scores=self.label_scores,
-            query_ids=self.query_ids,
-            min_grade=self.min_grade,
-            own_id=self.own_id,
-        )
-        rows = RowOptions(
-            where=self.where,
-            ids=self.ids,
-            row_margins=self.row_margins,
-            by=self.by,
-            axis=_count(self.axis, "axis", -MAX_AXES),
-            shift=_count(self.shift, "shift", 0),
-            lower_is_better=bool(self.lower_is_better),
-            log_probs=bool(self.log_probs),
-        )
-        projection = ProjectionOptions(
-            margin=_if_given(self.margin, _margin),
-            norm=self.norm,
-            move=self.move,
-            bounds=_if_given(self.bounds, _bounds),
-            dtype=_if_given(self.dtype, _dtype_name),
-            levels=bool(self.levels),
-            sparse=_count(self.sparse, "sparse", 2),
-            on_invalid=self.on_invalid,
-        )
-        given = {
-            "dot": self.dot,
-            "cosine": self.cosine,
-            "bias": self.bias,
-            "class_ids": self.class_ids,
+        said: dict[str, Any] = vars(self) | {name: bool(vars(self)[name]) for name in _SWITCHES}
+        said |= {
+            name: convert(said[name])
+            for name, convert in _CONVERSIONS.items()
+            if said[name] is not None
         }
-        arrays = {name: _as_array(each, name) for name, each in given.items() if each is not None}
-        in_memory = InMemory(
-            arrays, _if_given(self.qrels, partial(_qrels, min_grade=self.min_grade))
+
+        def group(kind: type[Group], *but_for: str) -> Group:
+            names = (each.name for each in fields(kind) if each.name not in but_for)
+            return kind(**{name: said[name] for name in names if name in said})
+
+        arrays = {name: _as_array(said[name], name) for name in _ARRAYS if said[name] is not None}
+        qrels = None if self.qrels is None else _qrels(self.qrels, self.min_grade)
+        groups = group(NamingOptions, "qrels"), group(RowOptions), group(HeadOptions, *_ARRAYS)
+        job = job_of(
+            "project", self.scores, group(Hints), *groups, in_memory=InMemory(arrays, qrels)
         )
-        hints = Hints(integers=self.integers, pair_by_position=self.pair_by_position)
-        head = HeadOptions(scale=_if_given(self.scale, _scale))
-        job = job_of("project", self.scores, hints, naming, rows, head, in_memory=in_memory)
-        return job, operation_of(projection, job)
-
-
-def _if_given(value: object, convert: Callable[[Any], T]) -> T | None:
-    return None if value is None else convert(value)
-
-
-def _count(value: object, name: str, least: int) -> int | None:
-    return None if value is None else check_count(value, name, least)
+        return job, operation_of(group(ProjectionOptions), job)
 
 
 def _bounds(bounds: Any) -> tuple[float, float]:
@@ -214,15 +178,29 @@ def _margin(margin: Any) -> float:
         ) from None
 
 
-def _dtype_name(dtype: DTypeLike) -> DtypeName:
+def _dtype_name(dtype: DTypeLike) -> str:
     try:
         name = np.dtype(dtype).name
     except TypeError:
         name = str(dtype)
     check_choice("dtype", name, FLOAT_NAMES)
-    return next(known for known in get_args(DtypeName) if known == name)
+    return name
 
 
 def _listed(columns: Any) -> str:
     is_several = isinstance(columns, Iterable) and not isinstance(columns, str)
     return ",".join(map(str, columns)) if is_several else str(columns)
+
+
+_CONVERSIONS: dict[str, Callable[[Any], object]] = {
+    "margin": _margin,
+    "positive_columns": _listed,
+    "ignore_label": _ignored,
+    "bounds": _bounds,
+    "dtype": _dtype_name,
+    "scale": _scale,
+    "top": partial(check_count, name="top", least=1),
+    "shift": partial(check_count, name="shift", least=0),
+    "sparse": partial(check_count, name="sparse", least=2),
+    "axis": partial(check_count, name="axis", least=-MAX_AXES),
+}

@@ -1,6 +1,6 @@
 """A plan in words and numbers, for `--dry-run`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mep_cli.files.columns import Columns
 from mep_cli.files.formats import FORMATS
@@ -34,6 +34,7 @@ def _head(plan: Plan) -> dict[str, object] | None:
         "bias": classes.names.get("bias"),
         "scale": plan.scale or 1.0,
         "class_ids": classes.ids and classes.ids.name,
+        "first_classes": classes.ids.at(slice(3)).tolist() if classes.ids else [],
     }
 
 
@@ -65,13 +66,27 @@ def describe(plan: Plan, has_vectors: bool) -> dict[str, object]:
     }
 
 
+def _projection(metadata: Mapping[bytes, bytes]) -> dict[str, object] | None:
+    if metadata[b"mep.content"] not in (b"targets", b"levels"):
+        return None
+    margin, sparse = metadata.get(b"mep.margin"), metadata.get(b"mep.sparse")
+    words = {key: metadata[f"mep.{key}".encode()].decode() for key in ("content", "dtype", "norm")}
+    return {**words, "margin": margin and float(margin), "sparse": sparse and int(sparse)}
+
+
 def describe_output(output: OutputPlan) -> dict[str, object]:
+    """Array files have no columns to list, and text may have no header."""
+    outline, format_ = output.placing.outline, output.format
+    has_header = outline.is_added or (outline.origin.is_table and outline.origin.has_header)
+    has_columns = format_.is_table and (has_header or not format_.is_text)
+    columns = list(filter(None, outline.schema.names)) if has_columns else []
     return {
-        "path": output.path,
-        "is_folder": False,
-        "format": output.format.name,
-        "columns": [
-            name for name in output.placing.outline.schema.names if name and output.format.has_names
-        ],
-        "dtype": "string" if output.dtype.hasobject else output.dtype.name,
+        "output": {
+            "path": output.path,
+            "is_folder": False,
+            "format": format_.name,
+            "columns": columns,
+        },
+        "projection": _projection(outline.schema.metadata),
+        "notes": output.placing.notes,
     }

@@ -189,7 +189,7 @@ def _what_labels_are(meaning: LabelMeaning, labels: Columns, job: Job) -> str:
     noted = "the names of its ClassLabel, which are " if meaning.rules.class_label else ""
     are_words = bool(noted) or labels.dtype.kind in "OUSb"
     if job.command == "fit":
-        return f"{noted}the classes"
+        return f"{noted}the classes" if noted else "each distinct one is a class"
     if ids := meaning.by_name if are_words else meaning.by_number:
         of_columns = "names of" if are_words else "numbers in the names of"
         return noted + (

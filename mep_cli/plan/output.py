@@ -211,7 +211,7 @@ def projected_output(
         results = [replace(each, shape=(None, *each.line_shape)) for each in results]
     if (format_.is_table or is_for_all) and plan.views.cuts == "nowhere":
         raise MepError(
-            f"{path}: with --axis 0, the results have no lines. Write a file of .npy or .npz."
+            f"{path}: with that --axis, the results have no lines. Write a file of .npy or .npz."
         )
     placing = Placing(results, metadata, format_, constants=constants)
     reading = Reading(

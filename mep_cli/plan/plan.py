@@ -55,7 +55,7 @@ class Plan:
     is_whole: bool  # Whether there are no other rows than these.
     paths: Sequence[str]  # Of all the files that are read.
     watch: Watch
-    said_at_first: Sequence[Note]
+    notes_of_qrels: Sequence[Note]
 
     @property
     def first(self) -> Columns:
@@ -69,7 +69,7 @@ class Plan:
     def notes(self) -> list[Note]:
         """Text has more to say once it has been read."""
         notes = (note for file in (*self.files, *self.classes.files) for note in file.notes)
-        return [*notes, *self.said_at_first]
+        return [*notes, *self.notes_of_qrels]
 
     def _axes(self, reading: Reading) -> Mapping[str, int]:
         """Arrays are read by their rows where that can be, since `array[i]` may be huge."""

@@ -138,7 +138,8 @@ def _shared(streamed: Mapping[str, Columns], job: Job) -> list[Shared]:
 
 
 def make_plan(sources: Sources, files: Files) -> Plan:
-    sources, job = _completed(sources, files), sources.job
+    job = sources.job
+    sources = _completed(sources, files)
     if not any(USES[use].is_read_whole for use in sources.by_use.keys() - {"qrels"}):
         _check_hints(sources, files.values())  # A wrong hint spoils all that follows.
     columns = find_all(sources, files)
@@ -157,7 +158,7 @@ def make_plan(sources: Sources, files: Files) -> Plan:
         raise first.file.doubt  # No other file's count of lines can show a wrong guess.
 
     named = ScoreColumns.of(columns, sources)
-    is_settled = set(sources.settled_columns or ()) == set(first.keys) != set()
+    is_settled = bool(first.keys) and set(first.keys) == set(sources.settled_columns or ())
     return Plan(
         columns=columns,
         inputs=_inputs_of(columns, shapes, classes, sources),
@@ -175,7 +176,7 @@ def make_plan(sources: Sources, files: Files) -> Plan:
         is_whole=bool(sources.first.path) and not sources.is_part,
         paths=sources.files,
         watch=files.watch,
-        said_at_first=sources.qrels.notes if sources.qrels else (),
+        notes_of_qrels=sources.qrels.notes if sources.qrels else (),
     )
 
 

@@ -154,6 +154,10 @@ class Solver:
     def _dtype(self) -> np.dtype:
         return self.operation.dtype_or(self.inputs.dtype)
 
+    @property
+    def cut(self) -> Cut:
+        return cut_for(self.operation, self._dtype)
+
     def __call__(self, batch: Batch) -> Solved:
         inputs, operation, counts = self.inputs, self.operation, np.zeros(COUNTS, np.int64)
         kept = [self._solve(batch, chunk, counts) for chunk in batch.chunks]

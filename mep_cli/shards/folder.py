@@ -26,7 +26,7 @@ from mep_cli.shards.one_table import check_keys, hash_keys, keys_can_clash, surv
 from mep_cli.shards.pairing import Dataset, Shard
 from mep_cli.shards.record import Record, difference
 from mep_cli.shards.running import Runner
-from mep_cli.shards.task import Outcome, RowWriter, Summary, Task, result_options, run_digest
+from mep_cli.shards.task import Outcome, RowCommand, Summary, Task, result_options, run_digest
 
 
 def _parse_turn(text: str) -> slice:
@@ -92,7 +92,7 @@ def _widest_results(dataset: Dataset, task: Task, config: Config) -> Sequence[Re
     widest: Sequence[Result] = []
     for shard in (shard for shard in dataset.shards if shard.name in names):
         with suppress(MepError), open_plan(shard.sources) as plan:
-            results = task.writer.output_of(plan, task.destination_of(shard.name)).placing.results
+            results = task.command.output_of(plan, task.destination_of(shard.name)).placing.results
             if not widest or results[0].dtype.itemsize > widest[0].dtype.itemsize:
                 widest = results
     return widest
@@ -109,7 +109,7 @@ def _manifests(
         root, manifests = folder, saved_states(_files_in(folder))
     added = [task.destination.added_name] if task.destination.added_name else []
     files = {
-        n: manifest_for_results(root, n, run, None if task.writer.adds_columns else added)
+        n: manifest_for_results(root, n, run, None if task.command.adds_columns else added)
         for n in manifests
     }
     card, results = contents.card if keeps_names else None, partial(_widest_results, dataset, task)
@@ -127,7 +127,7 @@ def _runner(
         from mep_cli.shards.cluster import connect
 
         return connect(scheduler, progress)
-    task.writer.check_engine()
+    task.command.check_engine()
     return nullcontext(Runner(progress))
 
 
@@ -159,13 +159,14 @@ class Folder:
     typed: str  # The dataset's path.
     names: list[str]  # Of all the outputs.
     turn: slice  # The shards that this run does.
+    scheduler: str | None
 
     @classmethod
     def of(
         cls,
         sources: Sources,
         dataset: Dataset,
-        writer: RowWriter,
+        command: RowCommand,
         destination: Destination,
         asked: OutputOptions,
     ) -> "Folder":
@@ -174,15 +175,16 @@ class Folder:
             sources.first.path,
             str(destination.path),
         )
-        options = result_options(sources, writer, destination)
-        task = Task(writer, destination, path, options, asked.resume)
+        options = result_options(sources, command, destination)
+        task = Task(command, destination, path, options, asked.resume)
         names = [task.output_name(shard.name) for shard in dataset.shards]
         _check_outputs(path, names, sources, dataset.shards)
         _check_one_dataset(task, typed, names, staying=sorted(set(names) - set(names[turn])))
-        return cls(task, dataset, typed, names, turn)
+        return cls(task, dataset, typed, names, turn, asked.scheduler)
 
-    def write(self, scheduler: str | None, progress: Progress) -> tuple[Summary, dict[str, object]]:
+    def write(self, progress: Progress) -> tuple[Summary, dict[str, object]]:
         """With the summary come the keys that only a dataset's report has."""
+        scheduler = self.scheduler
         task, shards, record = self.task, self.dataset.shards, Record(self.task.folder)
         this_run = cache(partial(run_digest, task.options, shards))
         manifests = _manifests(self.dataset, self.names, task, this_run)

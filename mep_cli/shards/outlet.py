@@ -1,14 +1,14 @@
 """One output file, for one input or for all the shards of a dataset."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from mep_cli.files import paths
-from mep_cli.files.file import Outline, Writer
+from mep_cli.files.file import Column, Outline, Writer
 from mep_cli.files.formats import writing_to
 from mep_cli.files.output import Output
 from mep_cli.plan.destination import Destination
@@ -68,7 +68,6 @@ class Outlet(ExitStack):
     @contextmanager
     def writing(self, plan: Plan, output: OutputPlan) -> Iterator[Write]:
         """For each input in turn."""
-        name = plan.first.file.name
         if not self._opened:
             if self._announce:
                 announce_size(plan, output, self._announce)
@@ -76,8 +75,10 @@ class Outlet(ExitStack):
             opening = writing_to(output.path, output.format, output.placing.outline, syncs)
             self._opened = _Opened(output, *self.enter_context(opening))
         first, writer, _ = self._opened
-        _check_alike(first, output, name)
-        yield partial(_write, writer, name if output is not first else None)
+        later = None if output is first else plan.first.file.name
+        if later:
+            _check_alike(first, output, later)
+        yield partial(_write, writer, later)
         if not self.destination.is_for_all:
             writer.finish()
             plan.watch.check()  # Some writers copy from the input as they finish.
@@ -90,11 +91,19 @@ class Outlet(ExitStack):
             self._opened.writer.finish()
 
 
-def _unlike(name: str, what: str, first: Outline) -> MepError:
+def _unlike(name: str, what: str, first: Outline, fix: str = "Make them alike") -> MepError:
     return MepError(
-        f"{name}: has {what} than {first.origin.name}, so they cannot make one table. Run on each "
-        "by itself."
+        f"{name}: has {what} than {first.origin.name}, so they cannot make one table. {fix}, or "
+        "run on each by itself."
     )
+
+
+def _class_labels(outline: Outline) -> dict[str, list[str]]:
+    """The names that the integers of its carried columns stand for."""
+    file = outline.origin
+    places = (place for place in outline.places if place is not None)
+    named = {file.names[at]: file.class_label_names(Column(at)) for at in places}
+    return {name: names for name, names in named.items() if names}
 
 
 def _check_alike(first: OutputPlan, other: OutputPlan, name: str) -> None:
@@ -102,22 +111,50 @@ def _check_alike(first: OutputPlan, other: OutputPlan, name: str) -> None:
     if ours.origin.format != theirs.origin.format:
         raise _unlike(name, "another format", ours)
     if ours.origin.dialect != theirs.origin.dialect and first.format.name == ours.origin.format:
-        raise _unlike(name, "another delimiter or decimal mark", ours)
+        raise _unlike(name, "another delimiter or quoting", ours)
     if (
-        b"mep.dtype" in (ours.schema.metadata or {}) and first.dtype != other.dtype
+        b"mep.dtype" in ours.schema.metadata and first.dtype != other.dtype
     ):  # A cast can lose the margin.
-        raise MepError(f"{_unlike(name, 'scores of another dtype', ours)} Or add --dtype.")
+        raise _unlike(name, "scores of another dtype", ours, "Add --dtype")
+    if ours.origin.metadata != theirs.origin.metadata and _class_labels(ours) != _class_labels(
+        theirs
+    ):
+        raise _unlike(name, "other names in a ClassLabel", ours)
 
 
-def _write(writer: Writer, name: str | None, batches: Iterable[pa.RecordBatch]) -> None:
-    """Those of a later shard, which has that `name`, may need the first one's order and types."""
-    outline, schema = writer.outline, writer.outline.schema
+def _without_loss(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """In that type, if it is wider or if the values come back from it as they were."""
+    with suppress(pa.ArrowException):
+        schemas = [pa.schema([("", each)]) for each in (kind, column.type)]
+        if pa.unify_schemas(schemas, promote_options="permissive") == schemas[0]:
+            return column.cast(kind)
+    with suppress(pa.ArrowException):
+        if (
+            not pa.types.is_temporal(kind)
+            and (cast := column.cast(kind)).cast(column.type) == column
+        ):
+            return cast
+    return None
+
+
+def _like_the_first(batch: pa.RecordBatch, name: str, first: Outline) -> pa.RecordBatch:
+    if sorted(batch.schema.names) != sorted(first.schema.names):
+        raise _unlike(name, "other columns", first)
+    if batch.schema.names != first.schema.names:
+        batch = batch.select(first.schema.names)
+    columns = []
+    for column, field in zip(batch.columns, first.schema, strict=True):
+        if (
+            own := column if column.type == field.type else _without_loss(column, field.type)
+        ) is None:
+            types = f"({column.type}, not {field.type})"
+            raise _unlike(name, f"another type in the column {field.name!r} {types}", first)
+        columns.append(own)
+    return pa.RecordBatch.from_arrays(columns, schema=first.schema)
+
+
+def _write(writer: Writer, later: str | None, batches: Iterable[pa.RecordBatch]) -> None:
+    """`later` is the name of a shard after the first."""
     for batch in batches:
-        if name and batch.schema != schema:
-            if sorted(batch.schema.names) != sorted(schema.names):
-                raise _unlike(name, "other columns", outline)
-            try:
-                batch = batch.select(schema.names).cast(schema)
-            except (KeyError, pa.ArrowException):
-                raise _unlike(name, "columns of other types", outline) from None
-        writer.write(batch)
+        is_alike = not later or batch.schema == writer.outline.schema
+        writer.write(batch if is_alike else _like_the_first(batch, str(later), writer.outline))

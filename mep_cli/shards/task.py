@@ -17,7 +17,7 @@ from mep_cli.plan.output import OutputPlan
 from mep_cli.plan.plan import Plan
 from mep_cli.plan.sources import Sources
 from mep_cli.rows.matches import COUNTED
-from mep_cli.rows.solve import COUNTS
+from mep_cli.rows.solve import COUNTS, TRUNCATED
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note
 from mep_cli.rules.progress import Progress
@@ -42,6 +42,10 @@ class Summary:
     # is "mixed" and a number None.
     facts: dict[str, str | int | None] = field(default_factory=dict)
 
+    @property
+    def rows(self) -> int:
+        return int(self.counts[:TRUNCATED].sum())
+
     def add(self, shard: "Summary") -> None:
         self.counts += shard.counts
         self.matches += shard.matches
@@ -55,18 +59,19 @@ class Summary:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RowWriter:
+class RowCommand:
     """What a command that writes rows does with one file. It goes to a cluster's workers."""
 
-    write: Callable[[Sources, Outlet, Progress], Summary]
+    write: Callable[[Outlet, Sources, Progress], Summary]
     output_of: Callable[[Plan, Destination], OutputPlan]
     check_engine: Callable[[], object]  # So that it fails once, and not for each shard.
     options: Mapping[str, object]  # Its own, if they change a result. None was not given.
-    needs: Literal["any format", "names", "a table"]
     adds_columns: bool  # Whether its results are new columns, even without -o FILE:NAME.
+    needs_names: bool = False  # Whether they are several arrays.
+    needs_table: bool = False
 
 
-def result_options(sources: Sources, writer: RowWriter, destination: Destination) -> Options:
+def result_options(sources: Sources, command: RowCommand, destination: Destination) -> Options:
     """The device, the kernel and the chunks change no bit.
 
     An option that was not given is left out, so a new one leaves older records as they are.
@@ -74,7 +79,7 @@ def result_options(sources: Sources, writer: RowWriter, destination: Destination
     job, names = sources.job, {use: at.name and f":{at.name}" for use, at in sources.by_use.items()}
     options = {
         "results": RESULTS,
-        **writer.options,
+        **command.options,
         "to": destination.format,
         "output": destination.added_name and f":{destination.added_name}",
         "scores": names.pop("first"),
@@ -114,17 +119,17 @@ class Outcome(NamedTuple):
 class Task:
     """All that a process needs to do any one shard."""
 
-    writer: RowWriter
+    command: RowCommand
     destination: Destination
     folder: str
     options: Options
     resume: bool
 
     def output_name(self, shard: str) -> str:
-        wanted, named, needs = self.destination.format, by_suffix(shard), self.writer.needs
-        if wanted is None and named and needs == "names" and not named.has_names:
+        wanted, named = self.destination.format, by_suffix(shard)
+        if wanted is None and named and self.command.needs_names and not named.has_names:
             wanted = "npz"
-        if wanted is None and named and needs == "a table" and not named.is_table:
+        if wanted is None and named and self.command.needs_table and not named.is_table:
             wanted = "csv"
         if wanted is None or (named and named.name == wanted):
             return shard
@@ -151,7 +156,7 @@ class Task:
 
         def write() -> Summary:
             with outlet:
-                return self.writer.write(shard.sources, outlet, progress)
+                return self.command.write(outlet, shard.sources, progress)
 
         if (done := shard.unless_empty(write)) is None:
             with writing(path), suppress(FileNotFoundError):

@@ -1,6 +1,7 @@
 """A dataset as one stream, or as a folder, for `project` and `predict` alike."""
 
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -107,3 +108,49 @@ def test_predict_finishes_the_other_shards_of_arrays(mep):
     assert "a.npy" in mep("predict in --dot w.npy -o out", status=2).err
     assert pd.read_csv("out/b.csv")["prediction"].tolist() == SCORES.argmax(axis=1).tolist()
     assert not Path("out/a.csv").exists()
+
+
+def two_shards(first, second, metadata=({}, {})):
+    Path("in").mkdir()
+    for number, (column, noted) in enumerate(zip((first, second), metadata, strict=True)):
+        table = pa.table({"x": [[2.0, 1.0]], "z": column}).replace_schema_metadata(noted)
+        pq.write_table(table, f"in/{number}.parquet")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([1], ["007"]),
+        ([True], [2]),
+        ([{"a": 1}], [{"a": 1, "b": 2}]),
+        (np.float32([1]), [0.1]),
+        (pa.array([0], pa.date32()), pa.array([60], pa.timestamp("s"))),
+        (pa.array([0], pa.timestamp("s", "UTC")), pa.array([0], pa.timestamp("s"))),
+    ],
+)
+def test_a_later_shard_loses_nothing_to_the_first_ones_types(first, second, refused):
+    two_shards(first, second)
+    refused("project in:x --top 1 --margin 1 -o /dev/null", "1.parquet", "column 'z'")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [(np.int32([1]), [2]), ([0.5], np.float32([np.inf])), (["a"], [None])]
+)
+def test_a_later_shard_may_have_types_that_fit(first, second, piped):
+    two_shards(first, second)
+    table = pa.ipc.open_stream(piped("project in:x --top 1 --margin 1 -o -", b"")).read_all()
+    assert table["z"].to_pylist() == [first[0], second[0]]
+
+
+def test_shards_that_number_their_labels_in_two_ways(refused):
+    features = ({"z": {"_type": "ClassLabel", "names": list(names)}} for names in ("ab", "ba"))
+    two_shards([0], [0], [{"huggingface": json.dumps({"info": {"features": f}})} for f in features])
+    refused("project in:x --top 1 --margin 1 -o /dev/null", "ClassLabel")
+
+
+def test_predict_takes_any_suffix_for_one_table(mep, refused):
+    save("csv")
+    np.save("w", np.eye(4))
+    mep("predict in:p_* --dot w.npy -o answers.out --to csv")
+    assert len(pd.read_csv("answers.out")) == 33
+    refused("predict in:p_* --dot w.npy -o answers.parqet", "no format has the suffix")

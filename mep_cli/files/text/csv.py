@@ -113,7 +113,7 @@ class CsvFile(TextFile):
         if rows := reading.records[top.first_row :]:
             self._check_first_row(rows[0])
         self.decimal = self._decimal(rows)
-        self.dialect, self._blank = (self.delimiter, self.quote), self._blank_places()
+        self.dialect, self._blank = (self.delimiter, self.quote == "none"), self._blank_places()
         # A word that comes again in the first column is one of its values, and no statistic.
         starts = Counter(row.cells[0].strip() for row in rows)
         self._usual = {word for word, count in starts.items() if count > 1}
