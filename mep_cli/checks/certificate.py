@@ -1,7 +1,5 @@
 """Judges each row of targets: whether it meets the margin, and is the nearest row that does."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from mep_cli.checks.claim import Claim
@@ -10,9 +8,10 @@ from mep_cli.checks.extremes import Extremes, Marked, out_of_bounds
 from mep_cli.checks.nearest import is_nearest
 from mep_cli.checks.overflow import overflowing
 from mep_cli.checks.screen import can_screen, surely_right
+from mep_cli.rules.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Verdict:
     """One value a row."""
 

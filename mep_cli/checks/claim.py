@@ -1,17 +1,18 @@
 """What `verify` is asked to confirm."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from mep_cli.rules.dtypes import finfo, working_dtype
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.rows import Norm
 
 ULPS = 4  # How far targets may be from the exact projection.
 
 
-@dataclass(frozen=True)
+@frozen
 class Claim:
     margin: float | np.ndarray  # One for all rows, or one for each.
     norm: Norm

@@ -1,15 +1,14 @@
 """Lists the few entries of each row that have a say in whether its targets are the nearest."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from mep_cli.checks.claim import ULPS, Claim
 from mep_cli.checks.extremes import Extremes, Marked, by_row, exact
 from mep_cli.rules.dtypes import cast, finfo, working_dtype
+from mep_cli.rules.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class FlatEntries:
     """One value an entry, in the order of their rows. Scores and targets are exact float64."""
 

@@ -1,13 +1,12 @@
 """Each row's least positive and greatest negative."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from mep_cli.rules.dtypes import FLOAT64, cast, working_dtype
+from mep_cli.rules.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Marked:
     """Which entries of a (rows, n) matrix are positives, and which take part."""
 
@@ -83,7 +82,7 @@ def meets(lowest: np.ndarray, highest: np.ndarray, margin: float | np.ndarray) -
     return (gap > margin) | ((gap == margin) & (error >= 0))
 
 
-@dataclass(frozen=True)
+@frozen
 class Extremes:
     lowest: np.ndarray
     highest: np.ndarray

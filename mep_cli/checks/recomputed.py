@@ -4,16 +4,15 @@ They are moved, within what rounding allows, to where the results would put them
 runs on those. It has to allow as much in the level, which moves no further than the scores do.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from mep_cli.checks.claim import Claim
 from mep_cli.checks.extremes import Extremes, Marked
 from mep_cli.rules.dtypes import cast, working_dtype
+from mep_cli.rules.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Recomputed:
     """Each score that was projected is from `low` to `high`, which are in the working precision."""
 

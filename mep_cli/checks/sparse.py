@@ -1,14 +1,13 @@
 """Turns sparse targets back into whole rows, and checks that they hold the right entries."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from mep_cli.checks.extremes import Marked
 from mep_cli.checks.recomputed import Recomputed
+from mep_cli.rules.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Sparse:
     """The rows as they were written, beside the scores and the marks of the whole ones."""
 

@@ -1,7 +1,7 @@
 """Where a command's rows go: to a file, or for a dataset to one table, one stream or a folder."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 from mep_cli.commands.reports import Report, check_apart, dry_run_report
@@ -16,6 +16,7 @@ from mep_cli.plan.plan import Plan
 from mep_cli.plan.planner import open_plan
 from mep_cli.plan.sources import Sources
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.progress import Announce, Progress
 from mep_cli.rules.spelling import refuse
 from mep_cli.shards.folder import Folder
@@ -54,7 +55,7 @@ def _destination_of(sources: Sources, command: RowCommand, asked: OutputOptions)
     return destination
 
 
-@dataclass(frozen=True)
+@frozen
 class Writing:
     """A command, its inputs and the place for its rows. Making one writes nothing."""
 

@@ -1,7 +1,7 @@
 """The batch with its new columns: which columns an output has, and what goes into each."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from mep_cli.files.tables import typed
 from mep_cli.files.tables.type_notes import with_notes_updated
 from mep_cli.rules.dtypes import FLOAT32, FLOAT64, is_bfloat16, is_float
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.marks import Shape
 from mep_cli.rules.notes import Note
 
@@ -28,7 +29,7 @@ _OUR_KEYS = {
 _Key = int | str  # Of an output column: the origin's place that it takes, or its name if it is new.
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Result:
     origin: Columns  # What it was made from.
     name: str  # Unless it takes the place of its origin.

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.hints import Hints, LabelsAre, OwnId
 from mep_cli.rules.qrels import Qrels
 from mep_cli.rules.spelling import FLAGS, Spelling
@@ -30,25 +32,25 @@ class Source:
 # The ways to name the positives. Their fields have the names of their options.
 
 
-@dataclass(frozen=True)
+@frozen
 class FromMask:
     mask: Source
 
 
-@dataclass(frozen=True)
+@frozen
 class FromLabels:
     labels: Source
     labels_are: LabelsAre | None = None
     label_scores: Source | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class FromGroups:
     groups: Source
     column_groups: Source | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class FromQrels:
     qrels: Source | Qrels
     query_ids: Source | None = None
@@ -56,13 +58,13 @@ class FromQrels:
     own_id: OwnId | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class FromColumns:
     positive_columns: str
     labels_are: LabelsAre | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class FromTop:
     top: int
 
@@ -70,7 +72,7 @@ class FromTop:
 Positives = FromMask | FromLabels | FromGroups | FromQrels | FromColumns | FromTop
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Layout:
     """How the scores differ from plain rows. Each field has its view."""
 
@@ -86,7 +88,7 @@ class Layout:
         return -1 if self.lower_is_better else 1
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Job:
     command: Command
     first: Source  # The scores or the embeddings; for `verify`, the results.
@@ -105,13 +107,13 @@ class Job:
     def _parts(self) -> dict[str, object]:
         return {**(vars(self.positives) if self.positives else {}), **vars(self.layout)}
 
-    @property
+    @cached_property
     def sources(self) -> dict[str, Source]:
         """By their uses."""
         parts = {use: part for use, part in self._parts().items() if isinstance(part, Source)}
         return {"first": self.first, **parts, **self.others}
 
-    @property
+    @cached_property
     def settings(self) -> dict[str, object]:
         """All else that was said and that may change a result, by the names of the options."""
         said = self._parts() | {"ignore_label": self.ignore_label or None, "scale": self.scale}

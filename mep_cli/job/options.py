@@ -3,9 +3,10 @@
 The command line and `project_batch` both fill these in, and `parse.py` makes a `Job` of them.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import TYPE_CHECKING, Literal
 
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.hints import LabelsAre, OwnId
 from mep_cli.rules.rows import Norm
 
@@ -27,7 +28,7 @@ def given(options: "DataclassInstance") -> set[str]:
     return {each.name for each in fields(options) if getattr(options, each.name) != each.default}
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class NamingOptions:
     """One of the first six names the positives. The others each belong to some of those."""
 
@@ -47,7 +48,7 @@ class NamingOptions:
     own_id: OwnId | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class RowOptions:
     where: str | None = None
     ids: str | None = None
@@ -59,7 +60,7 @@ class RowOptions:
     log_probs: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class HeadOptions:
     dot: str | None = None
     cosine: str | None = None
@@ -69,7 +70,7 @@ class HeadOptions:
     class_ids: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class ComparedOptions:
     """What `verify` and `stats` hold their first argument against."""
 
@@ -80,7 +81,7 @@ class ComparedOptions:
     against_bias: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class ProjectionOptions:
     margin: float | None = None
     norm: Norm = "l2"
@@ -92,7 +93,7 @@ class ProjectionOptions:
     on_invalid: OnInvalid = "error"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class ClaimOptions:
     """Those of a projection, for `verify`. None leaves one to the metadata of the results."""
 
@@ -106,7 +107,7 @@ class ClaimOptions:
     on_invalid: OnInvalid = "error"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class FitOptions:
     penalty: float | None = None
     margin: float = 1.0
@@ -115,14 +116,14 @@ class FitOptions:
     seed: int = 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class RepairOptions:
     margin: float
     keep: str | None = None
     give_way: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class StatsOptions:
     margin: list[float] | None = None
     move: MoveName | None = None
@@ -131,7 +132,7 @@ class StatsOptions:
     plot: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class OutputOptions:
     output: str | None = None
     to: FormatName | None = None
@@ -140,7 +141,7 @@ class OutputOptions:
     scheduler: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class RunOptions:
     """None of them changes a projection."""
 

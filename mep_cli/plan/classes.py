@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -31,12 +31,13 @@ from mep_cli.rows.inputs import USES
 from mep_cli.rows.values import Lists, as_words
 from mep_cli.rules.dtypes import FLOAT32
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.marks import Terms, show_shape
 from mep_cli.rules.names import is_id_name
 from mep_cli.rules.spelling import KEYWORDS
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Classes:
     matrix: ClassMatrix | None = None
     against: ClassMatrix | None = None

@@ -1,18 +1,18 @@
 """What `-o` and `--to` mean for a given input."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from mep_cli.files.file import File
 from mep_cli.files.formats import FORMATS, Format, by_suffix, in_format, split_suffixes
 from mep_cli.files.paths import exists, is_folder, is_stream, is_taken
 from mep_cli.files.results import Result
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 
 _PROJECTED = ("targets", "levels")
 
 
-@dataclass(frozen=True)
+@frozen
 class Destination:
     path: str | None = None  # None is the default; "-" is standard output.
     added_name: str | None = None

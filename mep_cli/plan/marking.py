@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -25,13 +25,14 @@ from mep_cli.rows.marks import FixedPlaces, Marker, PlaceMarker
 from mep_cli.rows.matches import Judging, QrelsMarker
 from mep_cli.rows.positions import LabelMarker, LabelMeaning
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.marks import Terms
 from mep_cli.rules.names import numbers_in
 from mep_cli.rules.spelling import listed
 from mep_cli.rules.words import whole_number
 
 
-@dataclass(frozen=True)
+@frozen
 class Marking:
     says: str  # For `--dry-run`.
     start: Callable[[Doubts | None], Marker]  # For one reading of the rows.
@@ -39,7 +40,7 @@ class Marking:
     labels: LabelMeaning | None = None
 
 
-@dataclass(frozen=True)
+@frozen
 class ScoreColumns:
     """What the names of the scores' columns say of the classes."""
 

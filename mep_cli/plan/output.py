@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -23,13 +23,14 @@ from mep_cli.rows.sparse import sparse_dtype
 from mep_cli.rows.values import Lists, as_words
 from mep_cli.rules.dtypes import is_float, working_dtype
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.marks import Shape
 from mep_cli.rules.operation import Operation
 from mep_cli.views.view import Unfolding, View
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class OutputPlan:
     path: str
     format: Format

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import pyarrow as pa
 
@@ -22,11 +22,12 @@ from mep_cli.rows.chunk import Cut
 from mep_cli.rows.doubts import Doubts, Questions
 from mep_cli.rows.inputs import Inputs
 from mep_cli.rows.read import Aligned, read
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.notes import Note
 from mep_cli.views.view import Chain
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Reading:
     """What a command wants of each batch, beside its rows."""
 
@@ -37,7 +38,7 @@ class Reading:
     chunk_rows: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Plan:
     columns: Mapping[str, Columns]  # Of the inputs that have something for each row, by their uses.
     inputs: Inputs  # The same, as the rows' stages know them.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,13 +19,14 @@ from mep_cli.rows.values import Lists
 from mep_cli.rules import marks
 from mep_cli.rules.dtypes import target_dtype
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.limits import check_classes
 from mep_cli.rules.marks import TWO_CLASSES, Shape, Terms, show_shape
 from mep_cli.rules.spelling import Spelling, listed
 from mep_cli.views.view import View
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Shapes:
     scores: Shape  # With the classes last, also if the first input has embeddings.
     folded: Mapping[str, Shape]  # Of each input.

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from itertools import combinations, compress
 
@@ -17,6 +16,7 @@ from mep_cli.plan.sources import Location
 from mep_cli.rows.read import Aligned, read
 from mep_cli.rows.values import Lists
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.spelling import Spelling
 from mep_cli.rules.words import is_null
 
@@ -46,7 +46,7 @@ def _with_nulls(given: Lists) -> np.ndarray:
     return values if given.missing is None else np.where(given.missing, np.array(None), values)
 
 
-@dataclass(frozen=True)
+@frozen
 class Shared:
     """A column or an array of integers or strings, and its like in another file."""
 

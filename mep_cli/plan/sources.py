@@ -9,6 +9,7 @@ from mep_cli.files import paths
 from mep_cli.files.heads import HeadNotes
 from mep_cli.job.job import LEARNERS, Job
 from mep_cli.rows.inputs import USES
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.qrels import Qrels
 
 
@@ -36,7 +37,7 @@ class Location:
         return "," in (self.name or "")
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Sources:
     job: Job
     by_use: Mapping[str, Location]

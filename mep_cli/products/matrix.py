@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +12,7 @@ from mep_cli.environment import total_memory
 from mep_cli.products.stack import MOST_HELD, Stack
 from mep_cli.rules.dtypes import cast, target_dtype, working_dtype
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.limits import check_classes
 from mep_cli.rules.marks import show_shape
 
@@ -63,7 +63,7 @@ def room_for(size: int, name: str) -> Iterator[None]:
         raise too_large(", which could not be had") from None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ClassMatrix:
     name: str
     vectors: np.ndarray | Stack  # (classes, width), in the precision of the products.

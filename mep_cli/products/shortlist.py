@@ -6,7 +6,6 @@ negatives give the targets of the whole row, if those that are left out are too 
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
 from operator import methodcaller
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from mep_cli.checks.extremes import Marked
 from mep_cli.kernels.native.c_call import usable_cores
 from mep_cli.products.matrix import ClassMatrix
 from mep_cli.rules.dtypes import FLOAT64, cast
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.movement import Movement
 from mep_cli.rules.rows import Norm
 
@@ -30,7 +30,7 @@ _LEAST_ROWS = 128  # For a thread of their own.
 _CROWD = 8  # A row with this many times more entries above its bar than were sought is given up.
 
 
-@dataclass(frozen=True)
+@frozen
 class Needs:
     """What a command has to see of each row, if that is less than all."""
 
@@ -74,7 +74,7 @@ class Found(NamedTuple):
 Search = Callable[[Sought], Found]
 
 
-@dataclass(frozen=True)
+@frozen
 class Shortlist:
     columns: np.ndarray  # Rising in each row, and then the count of classes as padding.
     scores: np.ndarray

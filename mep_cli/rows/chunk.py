@@ -1,7 +1,7 @@
 """A chunk: the rows of one width, with their side inputs, in the form that a kernel takes."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -27,11 +27,12 @@ from mep_cli.rows.read import Aligned
 from mep_cli.rows.top import own_top
 from mep_cli.rows.values import Lists
 from mep_cli.rules.dtypes import cast
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.movement import Move
 from mep_cli.rules.rows import Norm
 
 
-@dataclass(frozen=True)
+@frozen
 class Batch:
     """An aligned batch, and its chunks. Those of embeddings are made as they are reached."""
 
@@ -50,7 +51,7 @@ class Batch:
         return lists.nested_like(scores, by_row, lists.depth_of(scores.type) - 1)
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Cut:
     """How a command wants its chunks."""
 
@@ -71,7 +72,7 @@ class Fault(NamedTuple):
     why: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Chunk:
     """Each array has a row for each row. A mask or `where` may instead be flat, and serve all."""
 

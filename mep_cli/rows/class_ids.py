@@ -1,7 +1,7 @@
 """The ids of the classes, and the way from an id to its position."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from itertools import chain
 
@@ -11,6 +11,7 @@ from numpy.dtypes import StringDType
 from mep_cli.rows import values
 from mep_cli.rows.values import Lists, as_words
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.marks import Terms
 
 UNKNOWN = -2
@@ -37,7 +38,7 @@ def _hashes(ids: np.ndarray) -> np.ndarray:
     )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class ClassIds:
     name: str
     ids: np.ndarray  # Integers or strings, each once.

@@ -1,11 +1,12 @@
 """What the plan has to leave open, and the labels may settle before the output is committed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.marks import Terms
 from mep_cli.rules.spelling import Spelling
 
@@ -19,7 +20,7 @@ def names_or_positions(scores: str, number: int, named: str, spelling: Spelling)
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Questions:
     scores: str  # Their name, for messages.
     columns: tuple[str, ...]

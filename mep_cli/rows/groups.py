@@ -1,7 +1,7 @@
 """`groups`: an entry is a positive if its row and its column have the same id."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from mep_cli.rows.marks import Marker
 from mep_cli.rows.read import Aligned
 from mep_cli.rows.values import Lists, as_words
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.marks import Shape, Terms, show_shape
 from mep_cli.rules.words import NULLS
 
@@ -49,7 +50,7 @@ class GroupIds(NamedTuple):
         return [None if id_ in none else id_ for id_ in ids]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen
 class Groups:
     """Those of the columns of a similarity matrix."""
 

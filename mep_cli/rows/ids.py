@@ -1,15 +1,14 @@
 """`ids`: finds a row's labels and its repeated classes, and makes room for absent labels."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from mep_cli.rows.values import as_words, has_id
 from mep_cli.rules.dtypes import cast, finfo
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.words import is_blurred
 
 
-@dataclass(frozen=True)
+@frozen
 class Placed:
     """Rows whose labels have been looked for among their ids.
 
@@ -114,7 +113,7 @@ def place_labels(
     return Placed(scores, ids, mask, live, absent)
 
 
-@dataclass(frozen=True)
+@frozen
 class Repeats:
     """The entries whose id an earlier entry of their row has. They stand for the same class."""
 

@@ -1,7 +1,6 @@
 """What the rows' stages know of their inputs, all of which was decided beforehand."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from mep_cli.files.roles import Role
 from mep_cli.products.matrix import ClassMatrix
 from mep_cli.rows.class_ids import ClassIds
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.hints import Integers
 from mep_cli.rules.marks import Terms
 from mep_cli.rules.spelling import Spelling
@@ -68,7 +68,7 @@ class Input(NamedTuple):
     floats: np.dtype | None  # What it is read as, if it has scores.
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Inputs:
     by_use: Mapping[str, Input]
     common: Mapping[str, np.ndarray]  # The masks that are one row for all.

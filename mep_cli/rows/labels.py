@@ -18,6 +18,7 @@ from mep_cli.rows.values import NO_LABELS, Lists, as_words
 from mep_cli.rules import words
 from mep_cli.rules.dtypes import is_float
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.hints import LabelsAre
 from mep_cli.rules.marks import Terms
 from mep_cli.rules.names import by_own_words, words_in
@@ -66,7 +67,7 @@ def _joins(word: Label, is_label: Callable[[str], object]) -> bool:
     return bool(parts) and parts != [str(word).strip()] and all(map(is_label, parts))
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class LabelRules:
     """What the user, and the labels' own file, have said of them."""
 

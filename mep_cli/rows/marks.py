@@ -1,7 +1,7 @@
 """How a batch's rows get the marks that tell a kernel their positives."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from mep_cli.rows.read import Aligned
 from mep_cli.rows.sides import rows_in
 from mep_cli.rows.values import Lists
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 
 OWNERS = "owners"  # In a batch whose rows were joined from columns: each entry's column.
 
@@ -43,7 +44,7 @@ class Marker:
         """All chunks have been used. Those of embeddings are made only then."""
 
 
-@dataclass(frozen=True)
+@frozen
 class FixedPlaces:
     """Positives that are in the same place in every row."""
 

@@ -1,6 +1,6 @@
 """Finds the positives that qrels name among a batch's rows, and counts what is on one side only."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 from typing import Any, get_args
 
@@ -14,6 +14,7 @@ from mep_cli.rows.marks import Marker
 from mep_cli.rows.read import Aligned
 from mep_cli.rows.values import Lists
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.hints import OwnId
 from mep_cli.rules.marks import Terms
 from mep_cli.rules.qrels import Qrels
@@ -46,7 +47,7 @@ def no_match(qrels: Qrels, examples: Unlike) -> MepError:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Judging:
     qrels: Qrels
     queries: str  # The names of the two inputs that have the ids.

@@ -1,7 +1,6 @@
 """From labels, which are positions, names or ids of classes, to positions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,12 +13,13 @@ from mep_cli.rows.read import Aligned
 from mep_cli.rows.values import Lists
 from mep_cli.rules import marks
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.limits import MAX_CLASSES
 from mep_cli.rules.marks import TWO_CLASSES
 from mep_cli.rules.spelling import listed
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class LabelMeaning:
     """Where labels are looked up."""
 

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from mep_cli.files.columns import Columns
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 
 _COUNTING_SECONDS = 3  # For the lines of the longer of two inputs, which may have no end.
 
 
-@dataclass(frozen=True)
+@frozen
 class Aligned:
     """The same lines of all inputs."""
 

@@ -1,7 +1,6 @@
 """Gives each chunk to a kernel, and gathers the solutions of a batch into its new columns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from mep_cli.rows.sparse import ShortRows, sparse_dtype
 from mep_cli.rows.values import Lists, as_integers, as_words
 from mep_cli.rules.dtypes import cast, working_dtype
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.margins import enforced_margin
 from mep_cli.rules.operation import Operation
 from mep_cli.rules.rows import Status
@@ -142,7 +142,7 @@ class Solved(NamedTuple):
     counts: np.ndarray
 
 
-@dataclass(frozen=True)
+@frozen
 class Solver:
     inputs: Inputs
     operation: Operation  # With the movement that applies to chunks.

@@ -1,7 +1,6 @@
 """`sparse`: each row's positives and highest negatives, with their targets."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from mep_cli.kernels.signature import Solution
 from mep_cli.rows.chunk import Chunk
 from mep_cli.rows.class_ids import ClassIds
 from mep_cli.rules.dtypes import cast, working_dtype
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.movement import Movement
 from mep_cli.rules.rows import Status
 
@@ -55,7 +55,7 @@ def _candidates(ranks: np.ndarray, live: np.ndarray | None, count: int) -> np.nd
     return np.sort(np.concatenate(found))
 
 
-@dataclass(frozen=True)
+@frozen
 class ShortRows:
     """Each has one place more than is written, for the best entry that is left out."""
 

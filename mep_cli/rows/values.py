@@ -1,7 +1,7 @@
 """An input's values for some rows, in NumPy, and what each role makes of them."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ from mep_cli.files import lists
 from mep_cli.rules import marks
 from mep_cli.rules.dtypes import FLOAT32, FLOAT64, cast, dtype_named, finfo, is_float
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.hints import Integers
 from mep_cli.rules.marks import Terms
 from mep_cli.rules.spelling import Spelling
@@ -17,7 +18,7 @@ from mep_cli.rules.spelling import Spelling
 NO_LABELS = (-1, -100)
 
 
-@dataclass(frozen=True)
+@frozen
 class Lists:
     """A list of values for each row."""
 

@@ -1,15 +1,14 @@
 """What `project` does with each row."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from mep_cli.rules.dtypes import dtype_named
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.movement import FREE, Movement
 from mep_cli.rules.rows import Norm
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class Operation:
     """A field that changes results goes into the record of a dataset too."""
 

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 from mep_cli.files.errors import writing
@@ -17,6 +17,7 @@ from mep_cli.plan.destination import Destination
 from mep_cli.plan.planner import open_plan
 from mep_cli.plan.sources import Sources
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.notes import Note
 from mep_cli.rules.progress import Progress
 from mep_cli.shards.cards import CARD, Config, card_for_results, files_of
@@ -150,7 +151,7 @@ def _add_up(total: Summary, outcomes: Iterable[Outcome]) -> dict[str, object]:
     return {"shards_resumed": len(by_fate["resumed"]), "redone": redone}
 
 
-@dataclass(frozen=True)
+@frozen
 class Folder:
     """Making one refuses what it may not hold, and writes nothing."""
 

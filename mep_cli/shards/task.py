@@ -19,6 +19,7 @@ from mep_cli.plan.sources import Sources
 from mep_cli.rows.matches import COUNTED
 from mep_cli.rows.solve import COUNTS, TRUNCATED
 from mep_cli.rules.errors import MepError
+from mep_cli.rules.frozen import frozen
 from mep_cli.rules.notes import Note
 from mep_cli.rules.progress import Progress
 from mep_cli.shards.outlet import Outlet
@@ -58,7 +59,7 @@ class Summary:
                 self.facts[key] = None if key == "classes" else "mixed"
 
 
-@dataclass(frozen=True, kw_only=True)
+@frozen
 class RowCommand:
     """What a command that writes rows does with one file. It goes to a cluster's workers."""
 
@@ -115,7 +116,7 @@ class Outcome(NamedTuple):
     why_redone: str | None = None  # If --resume could not keep an earlier output.
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     """All that a process needs to do any one shard."""
 
