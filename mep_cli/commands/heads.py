@@ -86,7 +86,10 @@ class _Rows:
     ) -> list[Note]:
         with open_plan(replace(sources, dimensions=self.columns)) as plan:
             doubts, first = plan.doubts(), plan.first
-            self.columns = self.columns or (first.keys if names_classes(first) else ())
+            own = (plan.head and plan.head.columns) or (first.keys if names_classes(first) else ())
+            self.columns = self.columns or tuple(own)
+            if (matrix := plan.classes.matrix) and not len(self.vectors):
+                self.vectors = Vectors(matrix.vectors.shape[1], f"each class of {matrix.name}")
             for use in plan.columns.keys() & {"labels", "mask"}:
                 self.labels_name = self.labels_name or plan.columns[use].name
             coder = coding(plan, doubts) if coding else None
@@ -337,9 +340,6 @@ def repair(
     def coding(plan: Plan, doubts: Doubts | None) -> _Coder:
         if not heads:
             heads.append(_stored_head(plan))
-            rows.vectors = Vectors(
-                heads[0][0].weight.shape[1], f"each class of {job.others['dot'].typed}"
-            )
         return _looking_up(plan, doubts, len(heads[0][0].weight))
 
     with open_output(path) as file:
@@ -347,7 +347,6 @@ def repair(
         if not (mended := len(rows.vectors)):
             raise MepError(f"{job.first.typed}: no row has a label, so there is nothing to mend.")
         (old, head), *_ = heads
-        rows.columns = tuple(head.columns or rows.columns)
         for each in kept:
             notes += rows.read(each, None, progress)
             check_hints_apply(job.hints, rows.files)

@@ -33,8 +33,8 @@ def _dropped(plan: Plan) -> tuple[set[int], list[str]]:
     own = (plan.columns[use] for use in by_entry if plan.shapes.extents[use] != "row")
     used = {place for each in own if each.file is file for place in each.places}
     others: set[int] = set()
-    if key := plan.columns.get("by"):
-        others = set(places) - set(key.places if key.file is file else ())
+    if keys := [each for use, each in plan.columns.items() if USES[use].extent == "key"]:
+        others = set(places) - {place for key in keys if key.file is file for place in key.places}
     elif len(plan.shapes.scores) > 2 and file.is_table:
         others = {place for place in places if file.kind(Column(place)) == "list"}
     others -= used

@@ -111,7 +111,7 @@ def _without_rounding(
     return deviations if is_rounding.all() else np.where(is_rounding, 0, deviations)
 
 
-def _scalings(deviations: np.ndarray, explained: np.ndarray) -> list[Scaling]:
+def _scalings(deviations: np.ndarray, explained: np.ndarray, sample: np.ndarray) -> list[Scaling]:
     """Those that are worth a trial, the likelier first.
 
     A common scale serves unless a column is in other units, or columns that matter are faint. Half
@@ -123,7 +123,9 @@ def _scalings(deviations: np.ndarray, explained: np.ndarray) -> list[Scaling]:
     sizes = deviations[varies] / np.mean(deviations[varies] ** 2) ** 0.5
     telling = (explained / np.maximum(1 - explained, 1e-3))[varies] + 1e-9
     faint = np.average(sizes < _FAINT, weights=telling + telling.mean())
-    is_in_other_units = (sizes >= _LOUD) | ((sizes > _DEAD) & (sizes < 1 / _LOUD))
+    are_embeddings = np.allclose(np.linalg.norm(sample, axis=1), 1, rtol=0.01)
+    is_dead = (sizes <= _DEAD) & are_embeddings
+    is_in_other_units = (sizes >= _LOUD) | ((sizes < 1 / _LOUD) & ~is_dead)
     if faint < _NEGLIGIBLE and not is_in_other_units.any():
         return ["common"]
     return ["each", "common"] if np.mean(sizes < _DROWNED) >= 0.5 else ["common", "each"]
@@ -186,7 +188,7 @@ class Examples:
         deviations = _without_rounding(deviations, centre, explained, len(places), int(used))
 
         scalings = {}
-        for scaling in _scalings(deviations, explained):
+        for scaling in _scalings(deviations, explained, values[places[:_CACHED_ROWS]]):
             scale = (deviations > 0).astype(float)
             if scaling == "each":
                 scale /= np.maximum(_spreads(values, places, counted, deviations), smallest)
