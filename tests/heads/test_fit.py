@@ -217,8 +217,9 @@ def test_principal_components_keep_a_common_scale():
 def test_the_dead_columns_of_embeddings_are_not_magnified():
     x, y = clusters(300, 10, 384, noise=5)
     x[:, :3] *= 1e-33
-    found = fitted(x / np.linalg.norm(x, axis=1, keepdims=True), y)
-    assert found.scaling == "common" and np.abs(found.weight).max() < 100
+    for rows in (x, x / np.linalg.norm(x, axis=1, keepdims=True)):
+        found = fitted(rows, y)
+        assert found.scaling == "common" and np.abs(found.weight).max() < 1
 
 
 def test_one_column_in_other_units_beside_embeddings():
