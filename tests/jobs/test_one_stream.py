@@ -61,11 +61,12 @@ def test_arrays_and_the_columns_in_a_path(piped):
 @pytest.mark.parametrize("to", ["arrow", "csv", "jsonl", "npy", "parquet"])
 def test_a_late_failure_shows_in_the_next_command(to, mep):
     save("parquet", lambda number, frame: frame.assign(p_0=np.nan) if number == 9 else frame)
-    done = shell(
-        f"mep project in {JOB} -o - --to {to} --kernel direct | mep stats - --top 1 "
-        "|| echo ${PIPESTATUS[@]}"
-    )
+    second = "mep stats - " + ("--top 1" if to == "npy" else "--labels :y")
+    first = f"mep project in {JOB} -o - --to {to} --kernel direct"
+    done = shell(f"{first} | {second} || echo ${{PIPESTATUS[@]}}")
     assert done.stdout.split() == ["2", "2"] and "part-9" in done.stderr
+    Path("in/part-9.parquet").unlink()
+    assert shell(f"{first} | {second}").returncode == 0
 
 
 @pytest.mark.parametrize(

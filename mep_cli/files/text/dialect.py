@@ -12,7 +12,8 @@ from mep_cli.rules.hints import DELIMITERS, Quote
 
 SPACES = " "  # As a delimiter, any run of white space.
 _TELLING = 64  # So many lines, and so many cells at each end of them, decide.
-_INSIDE = r'(?:[^"]++|"")*+'
+# An atomic group, since Python before 3.11.5 matches a possessive one wrongly.
+_INSIDE = r'(?>(?:[^"]++|"")*)'
 _QUOTED = re.compile(rf' *"({_INSIDE})" *')
 _PART_OF_A_LIST = re.compile(r"\[\s*[-+.0-9eE]*\s*$|^\s*[-+.0-9eE]+\s*\]")
 
@@ -39,7 +40,7 @@ def _patterns(delimiter: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
     padding = "" if delimiter == SPACES else " *"
     cell = rf'{padding}"{_INSIDE}"{padding}(?=[{end}\r\n])|[^{end}\r\n]*'
     opened = rf'{padding}"{_INSIDE}\Z'
-    record = rf"(?:(?!{opened})(?>{cell})[{end}])*+(?:({opened})|(?>{cell})(?:\r\n|\r|\n))"
+    record = rf"(?>(?:(?!{opened})(?>{cell})[{end}])*)(?:({opened})|(?>{cell})(?:\r\n|\r|\n))"
     return re.compile(record), re.compile(rf"({cell})(?:[{end}]|\r\n|\r|\n)")
 
 
