@@ -18,6 +18,7 @@ class Spelling:
             shown = json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
             return f"{name}=" if value is None else f"{name}={shown}"
         flag = f"--{name.replace('_', '-')}"
+        value = " ".join(map(str, value)) if isinstance(value, tuple) else value
         return flag if value is None or value is True else f"{flag} {value}"
 
 
