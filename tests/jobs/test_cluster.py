@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from support.files import save_table
 from support.folders import make_shards, outputs
@@ -144,3 +145,12 @@ def test_a_scheduler_that_is_lost(cluster):
         error = run.communicate(timeout=300)[1].decode()
     assert error.count("\n") == 1, error
     assert run.returncode == 2 and "scheduler was lost" in error and "--resume" in error
+
+
+def test_predict_gives_the_answers_of_a_local_run(mep, cluster):
+    _, client = cluster
+    make_shards([f"{i}.parquet" for i in range(4)], n=5)
+    np.save("w", np.eye(5, dtype=np.float32))
+    mep("predict in --dot w.npy -o local")
+    mep(f"predict in --dot w.npy -o out --scheduler {client.scheduler.address}")
+    assert outputs("out") == outputs("local") != {}
