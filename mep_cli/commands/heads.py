@@ -167,11 +167,12 @@ def _balancing(labels: ClassLists, classes: int) -> np.ndarray:
 
 
 def _finding(found: FoundClasses) -> _Coding:
-    widths: list[int] = []  # That of the first row of a mask.
+    width = 0  # That of the first row of a mask.
 
     def of_mask(mask: values.Lists, columns: Columns) -> values.Lists:
-        widths.extend(mask.lengths[mask.lengths > 0][: not widths].tolist())
-        _check_mask(mask, next(iter(widths), 0), columns.name)
+        nonlocal width
+        width = width or int(next(filter(None, mask.lengths), 0))
+        _check_mask(mask, width, columns.name)
         return found.of_mask(mask, columns.keys if names_classes(columns) else ())
 
     def coding(plan: Plan, doubts: Doubts | None) -> _Coder:
@@ -188,7 +189,7 @@ def _warnings(found: fitting.Fit, rows: _Rows, penalty: float | None) -> Iterato
         yield found.why_unfinished
     if far := _named(rows.origins(found.outliers.tolist())):
         yield f"far from all the other rows, and perhaps damaged: {far}."
-    if (found.held_out_accuracy or 0) <= (found.commonest_share or -1):
+    if found.commonest_share and (found.held_out_accuracy or 0) <= found.commonest_share:
         yield (
             "on the held-out rows, the head is no better than always giving the commonest class. "
             "Check that the labels are not in another order than the embeddings."

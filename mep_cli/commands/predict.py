@@ -51,10 +51,8 @@ def _answers(plan: Plan, batch: Batch, chunk: Chunk, top: int) -> list[np.ndarra
 def _predicted(
     plan: Plan, output: OutputPlan, top: int | None, batch: Batch
 ) -> tuple[list[pa.RecordBatch], int]:
-    parts, dtype = (
-        [_answers(plan, batch, chunk, top or 1) for chunk in batch.chunks],
-        plan.inputs.dtype,
-    )
+    dtype = plan.inputs.dtype
+    parts = [_answers(plan, batch, chunk, top or 1) for chunk in batch.chunks]
     nothing = [np.empty((0, top or 1), int), np.empty((0, top or 1), dtype), np.empty(0, dtype)]
     best, probabilities, gaps = map(np.concatenate, zip(nothing, *parts, strict=True))
     best = plan.classes.ids.at(best) if plan.classes.ids else best

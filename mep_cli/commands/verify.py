@@ -129,10 +129,8 @@ def _check_options(job: Job, options: ClaimOptions) -> None:
 
 def _describe_claim(options: ClaimOptions, plan: Plan) -> Report:
     claim, margin = claim_of(plan, options)
-    content, ids = (
-        "levels" if "levels" in plan.columns else "targets",
-        plan.columns.get("sparse_ids"),
-    )
+    content = "levels" if "levels" in plan.columns else "targets"
+    ids = plan.columns.get("sparse_ids")
     found = {"content": content, "dtype": claim.dtype.name, "norm": claim.norm}
     return {"projection": {**found, "margin": margin, "sparse": ids and ids.shape[-1]}}
 

@@ -54,7 +54,7 @@ class Ascent:
     def __init__(self, state: State, tools: Tools, seed: int) -> None:
         self.state, self.tools, self._random = state, tools, np.random.default_rng(seed)
         self._passes = native if tools.is_native else portable
-        self.reviews = self.sweeps = 0
+        self.reviews = 0
 
     def head(self) -> tuple[np.ndarray, np.ndarray]:
         """The weights and the biases for embeddings as they were given."""
@@ -96,5 +96,4 @@ class Ascent:
     def sweep(self, rows: np.ndarray, relaxation: float = 1) -> tuple[np.ndarray, np.ndarray]:
         """Returns the rows in the order that they had, and their residuals."""
         order = self._random.permutation(rows)
-        self.sweeps += 1
         return order, self._passes.sweep(self.state, order, relaxation)

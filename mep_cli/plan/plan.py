@@ -67,6 +67,11 @@ class Plan:
         return list(dict.fromkeys(columns.file for columns in self.columns.values()))
 
     @property
+    def _streamed(self) -> dict[str, Columns]:
+        """All but the masks that are one row for all."""
+        return {use: each for use, each in self.columns.items() if use not in self.shapes.common}
+
+    @property
     def notes(self) -> list[Note]:
         """Text has more to say once it has been read."""
         notes = (note for file in (*self.files, *self.classes.files) for note in file.notes)
@@ -75,10 +80,9 @@ class Plan:
     def _axes(self, reading: Reading) -> Mapping[str, int]:
         """Arrays are read by their rows where that can be, since `array[i]` may be huge."""
         axes, rank = self.shapes.axes, len(self.shapes.scores)
-        streamed = [use for use in self.columns if use not in self.shapes.common]
         may_cut = self.views.cuts == "rows" and not reading.by_lines
-        if rank > 2 and may_cut and all(self.columns[use].is_array for use in streamed):
-            axes = {**axes, **dict.fromkeys(streamed, rank - 1)}
+        if rank > 2 and may_cut and all(each.is_array for each in self._streamed.values()):
+            axes = {**axes, **dict.fromkeys(self._streamed, rank - 1)}
         return {**axes, **dict.fromkeys(reading.beside, axes["first"])}
 
     def _lines_at_a_time(self, reading: Reading, has_shortlists: bool) -> int | None:
@@ -98,15 +102,14 @@ class Plan:
 
     def _read(self, reading: Reading, lines: int | None) -> Iterator[Aligned]:
         # Arrays can be read apart, and their lines may not be those of the scores.
-        in_step = [
-            each for each in self.shared if not (each.ours.is_array and each.theirs.is_array)
-        ]
-        for each in (each for each in self.shared if each not in in_step):
-            compare_now([each])
-        streamed = {
-            use: each for use, each in self.columns.items() if use not in self.shapes.common
-        }
-        feeds = feeds_of({**streamed, **reading.beside, **inputs_of(in_step)}, self._axes(reading))
+        in_step = []
+        for each in self.shared:
+            if each.ours.is_array and each.theirs.is_array:
+                compare_now([each])
+            else:
+                in_step.append(each)
+        inputs = {**self._streamed, **reading.beside, **inputs_of(in_step)}
+        feeds = feeds_of(inputs, self._axes(reading))
         for batch in compared(read(feeds, lines, reading.carried), in_step):
             self.watch.check()
             yield batch
@@ -134,10 +137,8 @@ class Plan:
         doubts: Doubts | None = None,
     ) -> Batches:
         """Once. Any `doubts` are those of a whole dataset, which the caller checks."""
-        cut, reading = (
-            replace(cut or Cut(dtype=self.inputs.dtype), top=self.marking.top),
-            reading or Reading(),
-        )
+        cut = replace(cut or Cut(dtype=self.inputs.dtype), top=self.marking.top)
+        reading = reading or Reading()
         own = None if doubts else self.doubts()
         return Batches(
             self.inputs,

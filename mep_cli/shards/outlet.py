@@ -112,13 +112,11 @@ def _check_alike(first: OutputPlan, other: OutputPlan, name: str) -> None:
         raise _unlike(name, "another format", ours)
     if ours.origin.dialect != theirs.origin.dialect and first.format.name == ours.origin.format:
         raise _unlike(name, "another delimiter or quoting", ours)
-    if (
-        b"mep.dtype" in ours.schema.metadata and first.dtype != other.dtype
-    ):  # A cast can lose the margin.
+    # A cast can lose the margin.
+    if b"mep.dtype" in ours.schema.metadata and first.dtype != other.dtype:
         raise _unlike(name, "scores of another dtype", ours, "Add --dtype")
-    if ours.origin.metadata != theirs.origin.metadata and _class_labels(ours) != _class_labels(
-        theirs
-    ):
+    has_other_notes = ours.origin.metadata != theirs.origin.metadata
+    if has_other_notes and _class_labels(ours) != _class_labels(theirs):
         raise _unlike(name, "other names in a ClassLabel", ours)
 
 
@@ -129,10 +127,8 @@ def _without_loss(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
         if pa.unify_schemas(schemas, promote_options="permissive") == schemas[0]:
             return column.cast(kind)
     with suppress(pa.ArrowException):
-        if (
-            not pa.types.is_temporal(kind)
-            and (cast := column.cast(kind)).cast(column.type) == column
-        ):
+        cast = column.cast(kind)
+        if not pa.types.is_temporal(kind) and cast.cast(column.type) == column:
             return cast
     return None
 
@@ -144,9 +140,8 @@ def _like_the_first(batch: pa.RecordBatch, name: str, first: Outline) -> pa.Reco
         batch = batch.select(first.schema.names)
     columns = []
     for column, field in zip(batch.columns, first.schema, strict=True):
-        if (
-            own := column if column.type == field.type else _without_loss(column, field.type)
-        ) is None:
+        own = column if column.type == field.type else _without_loss(column, field.type)
+        if own is None:
             types = f"({column.type}, not {field.type})"
             raise _unlike(name, f"another type in the column {field.name!r} {types}", first)
         columns.append(own)
