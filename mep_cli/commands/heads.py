@@ -147,7 +147,7 @@ def _tools(run: RunOptions, progress: Progress) -> tuple[Tools, Report, list[Not
         kernel, notes = "portable", [Note(f"The portable kernel ran, which is slower: {why}.")]
     path = None if kernel == "portable" else loader.require().vector_path()
     said = {"kernel": "native" if path else "portable", "vector_path": path, "device": device.name}
-    return Tools(device.multiplier, bool(path), progress), said, notes
+    return Tools(device, bool(path), progress), said, notes
 
 
 def _named(origins: list[Report]) -> str:

@@ -19,7 +19,8 @@ from mep_cli.plan.output import OutputPlan, new_result, table_output
 from mep_cli.plan.plan import Plan
 from mep_cli.plan.planner import open_plan
 from mep_cli.plan.sources import Sources
-from mep_cli.rows.chunk import Batch, Chunk
+from mep_cli.products.shortlist import Needs
+from mep_cli.rows.chunk import Batch, Chunk, Cut
 from mep_cli.rows.top import own_top
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.heads import check_finite
@@ -27,6 +28,10 @@ from mep_cli.rules.progress import Progress, no_progress
 from mep_cli.shards.outlet import Outlet
 from mep_cli.shards.pairing import locate
 from mep_cli.shards.task import RowCommand, Summary
+
+
+def _temperature(plan: Plan) -> float:
+    return (plan.head and plan.head.temperature) or 1
 
 
 @np.errstate(all="ignore")
@@ -43,9 +48,12 @@ def _answers(plan: Plan, batch: Batch, chunk: Chunk, top: int) -> list[np.ndarra
     order = np.argsort(-np.take_along_axis(scores, best, 1), kind="stable")
     best = np.take_along_axis(best, order, 1)
     leading = np.take_along_axis(scores, best, 1)
-    odds = np.exp((scores - highest) / ((plan.head and plan.head.temperature) or 1))
-    probabilities = np.take_along_axis(odds, best[:, :top], 1) / odds.sum(axis=1, keepdims=True)
-    return [best[:, :top], probabilities, leading[:, 0] - leading[:, 1]]
+    softmax = chunk.probabilities
+    if softmax is None:
+        softmax = np.exp((scores - highest) / _temperature(plan))
+        softmax /= softmax.sum(axis=1, keepdims=True)
+    probabilities = np.take_along_axis(softmax, best[:, :top], 1)
+    return [chunk.classes_at(best[:, :top]), probabilities, leading[:, 0] - leading[:, 1]]
 
 
 def _predicted(
@@ -87,7 +95,10 @@ def predict_file(
         summary = Summary(plan.first.name, output.path)
         with outlet.writing(plan, output) as write:
             products = products_on(device)
-            batches = plan.batches(reading=output.reading, products=products)
+            needs = Needs(negatives=max(top or 1, 2), temperature=_temperature(plan))
+            batches = plan.batches(
+                Cut(dtype=plan.inputs.dtype, needs=needs), output.reading, products
+            )
             with overlapped(plan, batches, partial(_predicted, plan, output, top)) as answered:
                 for lines, rows in answered:
                     write(lines)

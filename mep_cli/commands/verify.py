@@ -16,6 +16,7 @@ from mep_cli.job.parse import check_apart_options, check_margins
 from mep_cli.plan.plan import Plan
 from mep_cli.plan.sources import Sources
 from mep_cli.plan.stored import claim_of, open_stored, results_in
+from mep_cli.products.place import Products
 from mep_cli.rows.chunk import Batch, Cut
 from mep_cli.rows.judge import judge_chunk
 from mep_cli.rows.solve import cut_for
@@ -96,7 +97,8 @@ def verify_file(options: ClaimOptions, sources: Sources, progress: Progress) -> 
         found, noted = _Findings(claims={(margin, claim.norm)}), results_in(plan).file.metadata
         if plan.shard and (stated := {k: noted[f"mep.{k}"] for k in _ALIKE if f"mep.{k}" in noted}):
             found.stated[plan.shard] = stated
-        batches = plan.batches(_cut_for(plan, claim, margin))
+        # In the plain product, so that it checks the screen too.
+        batches = plan.batches(_cut_for(plan, claim, margin), products=Products(is_plain=True))
         with overlapped(plan, batches, partial(_verify_batch, claim, plan)) as parts:
             for part in parts:
                 found.add(part)

@@ -29,7 +29,7 @@ def engine_for(
     from mep_cli.engine.jitted import jitted_kernel
 
     placed = (solve := jitted_kernel(device, kernel, has_float64)).placement
-    products = Products(placed.device_name, placed.device)
+    products = Products(placed.device_name, placed.device, is_plain=kernel == "portable")
     return Engine(solve, placed.kernel, placed.vector_path, products, placed.note)
 
 
@@ -37,4 +37,4 @@ def products_on(device: str) -> Products:
     """For heads. JAX takes longer to load than a small fit, and finds nothing without a plug-in."""
     if device == "cpu" or (device == "auto" and not any(map(find_spec, ("jax_plugins", "libtpu")))):
         return Products()
-    return engine_for(device, "portable").products
+    return engine_for(device, "portable").products._replace(is_plain=False)

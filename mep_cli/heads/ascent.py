@@ -6,14 +6,12 @@ move, and `W = W0 + sum_i a_i x_i^T / p`. With `q = |x|^2 / p` and `s = W x - q 
 for one row is `(project(s) - s) / (1/c + q)`. With `1/c = 0`, the margins are constraints.
 
 Few entries move, so a *sweep* takes those steps on a short list of classes for each row. A *review*
-computes all the scores, which renews the lists and shows how far the optimum can be.
+finds each row's highest scores, which renews the lists and shows how far the optimum can be.
 """
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import count
 
 import numpy as np
 
@@ -21,25 +19,32 @@ from mep_cli.heads import native, portable
 from mep_cli.heads.state import ClassLists, Review, State
 from mep_cli.kernels.native import loader
 from mep_cli.kernels.native.c_call import usable_cores
+from mep_cli.products.matrix import ClassMatrix
+from mep_cli.products.place import Multiply, Products
+from mep_cli.products.screen import Screen
+from mep_cli.products.sought import Sought
 
 _TILE_BYTES = 2**23, 31 * 2**20  # The first stays in cache. Up to the second, memory is reused.
 _GOOD_ROWS, _LEAST_ROWS = 1000, 32  # With few rows, a product spends its time reading the weights.
 _THREAD_SCORES = 2**19  # Fewer are not worth a thread.
+# Whole rows are quicker with fewer classes for each that is sought, or with fewer rows.
+_LEAST_SHARE, _LEAST_SCREENED_ROWS = 64, 512
+_SCREENED_ROWS = 2048  # For one turn of a thread.
 
-
-def in_numpy(weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda embeddings: embeddings @ weights.T
+_Part = tuple[np.ndarray, Review, ClassLists]  # Some rows, what they show, and their new lists.
 
 
 @dataclass(frozen=True)
 class Tools:
     """How the work is done, which changes a head by no more than its tolerance."""
 
-    # From a head's weights to the function that multiplies embeddings with them.
-    multiplier: Callable[[np.ndarray], Callable[[np.ndarray], np.ndarray]] = in_numpy
+    products: Products = field(default_factory=Products)
     is_native: bool = field(default_factory=lambda: not loader.why_missing())
     # Called with how many are done, how many there are if that is known, and their unit.
     progress: Callable[[float, float | None, str], None] = lambda done, total, unit: None
+
+    def multiplier(self, weights: np.ndarray) -> Multiply:
+        return self.products.multiplier(ClassMatrix("the head", weights, None, False, np.inf))
 
 
 def tiles(values: np.ndarray, places: np.ndarray, classes: int) -> Iterator[tuple[int, np.ndarray]]:
@@ -63,31 +68,73 @@ class Ascent:
         shifts = np.einsum("kj,j->k", weights, centre, dtype=np.float64)
         return weights, (self.state.biases * constant - shifts).astype(np.float32)
 
-    def _reviews(self, room: int, slack: float, what: str) -> Iterator[tuple[Review, ClassLists]]:
+    def _of_whole_rows(self, rows: np.ndarray, room: int, slack: float) -> Iterator[_Part]:
         state, (weights, biases), cores = self.state, self.head(), usable_cores()
         multiply = self.tools.multiplier(weights)
-        review = partial(self._passes.review, state, biases=biases, room=room, slack=slack)
+
+        def review(own: np.ndarray, products: np.ndarray) -> _Part:
+            seen, lists = self._passes.review(state, own, products, biases, room, slack)
+            return own, seen, lists
+
         with ThreadPoolExecutor(cores) as pool:
-            for first, tile in tiles(state.embeddings.values, state.places, len(weights)):
-                self.tools.progress(first, len(state.places), f"rows, {what}")
+            for first, tile in tiles(state.embeddings.values, state.places[rows], len(weights)):
                 step = max(1 + _THREAD_SCORES // len(weights), -(-len(tile) // cores))
-                shares = np.split(multiply(tile), range(step, len(tile), step))
-                yield from (pool.map if shares[1:] else map)(review, count(first, step), shares)
+                cuts, own = range(step, len(tile), step), rows[first : first + len(tile)]
+                shares = np.split(own, cuts), np.split(multiply(tile), cuts)
+                yield from (pool.map if cuts else map)(review, *shares)
+
+    def _of_shortlists(self, length: int, room: int, slack: float) -> Iterator[_Part]:
+        """Of the rows that the screen does not give up."""
+        state, (weights, biases), count = self.state, self.head(), len(self.state.places)
+        values, screen = state.embeddings.values, Screen(weights, biases)
+        screen.pack(values[state.places[:: 1 + count // 512]], usable_cores())
+
+        def review(first: int) -> _Part:
+            rows = np.arange(first, min(count, first + _SCREENED_ROWS))
+            starts = state.lists.starts[first : rows[-1] + 2]
+            named = state.lists.ids[starts[0] : starts[-1]]
+            sought = Sought(values.take(state.places[rows], 0), starts - starts[0], named, length)
+            found = screen(sought, threads=1)
+            if not (is_found := found.bar < np.inf).all():
+                rows, found = rows[is_found], found.of_rows(sought, is_found)
+            return rows, *native.review(state, rows, found, biases, room, slack)
+
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            yield from pool.map(review, range(0, count, _SCREENED_ROWS))
+
+    def _parts(self, room: int, slack: float) -> Iterator[_Part]:
+        state, is_left = self.state, np.ones(len(self.state.places), bool)
+        length = max(room, 2 * int(np.count_nonzero(state.lists.duals)) // len(is_left))
+        has_many = (
+            len(state.weights) >= _LEAST_SHARE * length and len(is_left) >= _LEAST_SCREENED_ROWS
+        )
+        if has_many and self.tools.is_native and self.tools.products.screens(state.weights):
+            for part in self._of_shortlists(length, room, slack):
+                is_left[part[0]] = False
+                yield part
+        if is_left.any():
+            yield from self._of_whole_rows(np.flatnonzero(is_left), room, slack)
 
     def review(self, room: int, slack: float, what: str) -> Review:
         """`what` names it to the user."""
-        most = 2 * len(self.state.lists.ids) + room * len(self.state.places)
+        count = len(self.state.places)
+        most = 2 * len(self.state.lists.ids) + room * count
         # Only the part of these that is filled takes memory.
         ids, duals, end = np.empty(most, np.int32), np.empty(most, np.float32), 0
-        found, sizes = [], []
-        for seen, lists in self._reviews(room, slack, what):
+        found, order, sizes, done = np.empty((3, count), np.float32), [], [], 0
+        for rows, seen, lists in self._parts(room, slack):
             part = slice(end, end := end + len(lists.ids))
-            ids[part], duals[part] = lists.ids, lists.duals
-            found.append(seen)
+            ids[part], duals[part], found[:, rows] = lists.ids, lists.duals, seen
+            order.append(rows)
             sizes.append(lists.sizes)
-        self.state.lists = ClassLists.of(np.concatenate(sizes), ids[:end], duals[:end])
+            self.tools.progress(done := done + len(rows), count, f"rows, {what}")
+        lists, rows = (
+            ClassLists.of(np.concatenate(sizes), ids[:end], duals[:end]),
+            np.concatenate(order),
+        )
+        self.state.lists = lists.take(np.argsort(rows)) if (np.diff(rows) < 0).any() else lists
         self.reviews += 1
-        return Review(*np.concatenate(found, axis=1))
+        return Review(*found)
 
     def contested(self) -> np.ndarray:
         """The rows that have a negative on their lists."""

@@ -1,65 +1,79 @@
 """The passes in C++: see cpp/ascent.h. The structs mirror cpp/mep.h."""
 
-import struct
-
 import numpy as np
 
 from mep_cli.heads.state import ClassLists, Review, State
-from mep_cli.kernels.native import loader
-
-_STATE = struct.Struct("12P3q2f0P")
-_SWEEP = struct.Struct("2Pqf0P")
-_REVIEW = struct.Struct("8P3qf0P")
-
-
-def _address(array: np.ndarray, dtype: type = np.float32) -> int:
-    assert array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
-    return array.ctypes.data
+from mep_cli.kernels.native.c_entry import address, c_struct, run_here
+from mep_cli.products.sought import Found
 
 
 def _ascend(state: State, sweep: bytes | None, review: bytes | None) -> None:
     values, centre, scale, constant = state.embeddings
     scale = np.full(len(centre), scale, np.float32)
-    packed = _STATE.pack(
-        *map(_address, (values, centre, scale, state.weights, state.biases)),
-        _address(state.places, np.int64),
-        _address(state.softness),
-        _address(state.margins),
-        _address(state.positives, np.int32),
-        *map(_address, state.lists, (np.int64, np.int32, np.float32)),
-        values.shape[1],
-        *state.weights.shape[::-1],
-        constant,
-        state.penalty,
+    struct = c_struct(
+        embeddings=address(values),
+        centre=address(centre),
+        scale=address(scale),
+        weights=address(state.weights),
+        biases=address(state.biases),
+        places=address(state.places, np.int64),
+        softness=address(state.softness),
+        margins=address(state.margins),
+        positives=address(state.positives, np.int32),
+        starts=address(state.lists.starts, np.int64),
+        ids=address(state.lists.ids, np.int32),
+        duals=address(state.lists.duals),
+        width=values.shape[1],
+        stride=state.weights.shape[1],
+        classes=len(state.weights),
+        constant=float(constant),
+        penalty=float(state.penalty),
     )
-    library = loader.require()
-    if library.handle.mep_ascend_v2(packed, sweep, review, library.vector_path().encode()):
-        raise MemoryError("the native kernel ran out of memory")
+    run_here("mep_ascend_v3", struct, sweep, review)
 
 
 def sweep(state: State, order: np.ndarray, relaxation: float) -> np.ndarray:
     residuals = np.empty(len(order), np.float32)
-    task = _SWEEP.pack(_address(order, np.int64), _address(residuals), len(order), relaxation)
+    task = c_struct(
+        order=address(order, np.int64),
+        residuals=address(residuals),
+        count=len(order),
+        relaxation=float(relaxation),
+    )
     _ascend(state, task, None)
     return residuals
 
 
 def review(
-    state: State, first: int, products: np.ndarray, biases: np.ndarray, room: int, slack: float
+    state: State,
+    rows: np.ndarray,
+    products: np.ndarray | Found,
+    biases: np.ndarray,
+    room: int,
+    slack: float,
 ) -> tuple[Review, ClassLists]:
-    count, starts = len(products), state.lists.starts
+    """What a search has found, with each row's list as its named classes, has the biases in it."""
+    count, starts = len(rows), state.lists.starts
+    short = products if isinstance(products, Found) else None
+    scores = products.scores if isinstance(products, Found) else products
     found, sizes = Review(*np.empty((3, count), np.float32)), np.empty(count, np.int32)
-    most = 2 * (starts[first + count] - starts[first]) + room * count
+    most = 2 * (starts[rows + 1] - starts[rows]).sum() + room * count
     ids, duals = np.empty(most, np.int32), np.empty(most, np.float32)
-    task = _REVIEW.pack(
-        *map(_address, (products, biases, *found)),
-        _address(sizes, np.int32),
-        _address(ids, np.int32),
-        _address(duals),
-        first,
-        count,
-        room,
-        slack,
+    task = c_struct(
+        rows=address(rows, np.int64),
+        scores=address(scores),
+        biases=address(None if short else biases),
+        others=address(short.columns if short else None, np.int32),
+        own=address(short.own if short else None),
+        bars=address(short.bar if short else None),
+        **{name: address(array) for name, array in found._asdict().items()},
+        sizes=address(sizes, np.int32),
+        ids=address(ids, np.int32),
+        duals=address(duals),
+        count=count,
+        length=scores.shape[1],
+        room=room,
+        slack=float(slack),
     )
     _ascend(state, None, task)
     return found, ClassLists.of(sizes, ids[: sizes.sum()], duals[: sizes.sum()])

@@ -49,15 +49,20 @@ def sweep(state: State, order: np.ndarray, relaxation: float) -> np.ndarray:
 
 
 def review(
-    state: State, first: int, products: np.ndarray, biases: np.ndarray, room: int, slack: float
+    state: State,
+    rows: np.ndarray,
+    products: np.ndarray,
+    biases: np.ndarray,
+    room: int,
+    slack: float,
 ) -> tuple[Review, ClassLists]:
-    """Of the rows from `first` on, with their new lists.
+    """Of those rows, with their new lists.
 
     A list keeps its positives and the classes that have a dual value. The highest of the others
     join if they are within `slack` of moving: as many as it kept, or else `room`.
     """
     (starts, all_ids, all_duals), found, lists = state.lists, [], []
-    for row, scores in enumerate(products + biases, first):
+    for row, scores in zip(rows.tolist(), products + biases, strict=True):
         positives, margin = state.positives[row], state.margins[row]
         ids, duals = (each[starts[row] : starts[row + 1]] for each in (all_ids, all_duals))
         stays = (duals != 0) | (np.arange(len(ids)) < positives)

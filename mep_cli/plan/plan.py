@@ -138,16 +138,16 @@ class Plan:
     ) -> Batches:
         """Once. Any `doubts` are those of a whole dataset, which the caller checks."""
         cut = replace(cut or Cut(dtype=self.inputs.dtype), top=self.marking.top)
-        reading = reading or Reading()
+        reading, products = reading or Reading(), products or Products()
         own = None if doubts else self.doubts()
         return Batches(
             self.inputs,
-            self.folded(reading, bool(list_lengths(self.inputs, cut))),
+            self.folded(reading, bool(list_lengths(self.inputs, cut, products))),
             cut,
             self.marking.start(doubts or own),
             ShapeWatcher(self.inputs, self.shapes, self.is_whole, own),
             self.views.fold_chunk,
-            products or Products(),
+            products,
         )
 
     def read_labels(self, doubts: Doubts) -> None:

@@ -1,14 +1,15 @@
 """A vector for each class. Its products with embeddings are their scores."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from mep_cli.checks.recomputed import Recomputed
 from mep_cli.environment import total_memory
+from mep_cli.products.screen import Screen
 from mep_cli.products.stack import MOST_HELD, Stack
 from mep_cli.rules.dtypes import cast, target_dtype, working_dtype
 from mep_cli.rules.errors import MepError
@@ -117,6 +118,11 @@ class ClassMatrix:
     def offsets(self) -> np.ndarray | None:
         """What is added to the products of `scaled` embeddings."""
         return None if self.bias is None else self.bias * self.scale
+
+    @cached_property
+    def screen(self) -> Callable[[float | None], Screen]:
+        """For a temperature, if any. All the shards that a process does share its integers."""
+        return cache(partial(Screen, self.vectors, self.offsets))
 
     @property
     def is_held(self) -> bool:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mep_cli.products.matrix import ClassMatrix
-from mep_cli.products.shortlist import Found, Sought
+from mep_cli.products.sought import Found, Sought
 from mep_cli.rules.errors import MepError
 
 _SEARCHED_BYTES = 2**30  # Of the scores that are on the device at a time.
@@ -85,7 +85,8 @@ class Multiplier:
 
     def search(self, sought: Sought) -> Found:
         """Only the lists leave the device. It starts on each tile before it waits for any."""
-        embeddings, rows, columns, length, wants_lowest = sought
+        embeddings, _, columns, length, wants_lowest = sought
+        rows = sought.owners
         count, tiles = len(embeddings), []
         step = min(_rounded_up(count), max(1, _SEARCHED_BYTES // self._classes.row_bytes))
         embeddings = np.pad(embeddings, ((0, -count % step), (0, 0)))
@@ -97,13 +98,10 @@ class Multiplier:
                 tiles.append(_search(tile, named, self._held, length * 3 // 2, wants_lowest))
             owns, *by_row = zip(*jax.device_get(tiles), strict=True)
         lowest, scores, others = (np.concatenate(parts)[:count] for parts in by_row)
-        entries: list[tuple[np.ndarray, ...]] = [
-            (rows[here], columns[here], own[: len(here)])
-            for here, own in zip(places, owns, strict=True)
-        ]
-        is_above = scores > scores[:, -1:]
-        entries.append((is_above.nonzero()[0], others[is_above], scores[is_above]))
-        return Found(entries, scores[:, -1], lowest)
+        own = np.concatenate([part[: len(here)] for here, part in zip(places, owns, strict=True)])
+        is_above, classes = scores > scores[:, -1:], np.int32(len(self._classes.vectors))
+        others, listed = np.where(is_above, others, classes), np.where(is_above, scores, -np.inf)
+        return Found(own, others, listed, scores[:, -1], lowest)
 
 
 @lru_cache(1)

@@ -20,6 +20,7 @@ from mep_cli.rows.values import Lists
 from mep_cli.rules.limits import check_classes
 
 _NARROWEST = 16  # Ragged rows are padded to a power of two, so that few widths are compiled for.
+_USUAL_LENGTH = 64  # Of a shortlist.
 
 
 class Watcher(Protocol):
@@ -30,13 +31,12 @@ class Watcher(Protocol):
     def check_end(self, classes: int | None) -> None: ...
 
 
-def list_lengths(inputs: Inputs, cut: Cut) -> list[int]:
+def list_lengths(inputs: Inputs, cut: Cut, products: Products) -> list[int]:
     """Those of the shortlists to try. An input that has a value for each entry needs whole rows."""
     needs_all = inputs.against or inputs.by_entry - (inputs.common.keys() & {"where"})
     if needs_all or not (cut.needs and inputs.matrix):
         return []
-    needs = replace(cut.needs, negatives=cut.needs.negatives + (cut.top or 0))
-    return needs.lengths(len(inputs.matrix.vectors))
+    return products.lengths(inputs.matrix, cut.needs.with_more(cut.top or 0))
 
 
 class Batches:
@@ -54,10 +54,13 @@ class Batches:
     ) -> None:
         self._inputs, self._folded, self._cut, self.marker = inputs, folded, cut, marker
         self._watcher, self._fold_chunk = watcher, fold_chunk
-        self._sides, self._lengths = Sides(inputs, cut.dtype), list_lengths(inputs, cut)
+        self._sides, self._lengths = Sides(inputs, cut.dtype), list_lengths(inputs, cut, products)
         self._width, self._is_ragged, self._rows = inputs.width, False, 0
+        self._is_on_a_device = not products.is_cpu
         if inputs.matrix:
-            self._multiply, self._search = products.of(inputs.matrix, bool(self._lengths))
+            self._multiply = products.multiplier(inputs.matrix, is_seldom=bool(self._lengths))
+        if inputs.matrix and cut.needs and self._lengths:
+            self._search = products.search(inputs.matrix, cut.needs)
 
     @property
     def classes(self) -> int | None:
@@ -93,8 +96,8 @@ class Batches:
         if not matrix:
             return stored, list(self._of_scores(floats, sides))
         tiles = self._of_embeddings(floats.filled(width).padded(width), sides, self._rows)
-        is_one_tile = len(rows) <= matrix.tile_rows
-        if self._search or (matrix.is_held and (self._lengths or is_one_tile)):
+        is_at_hand = matrix.is_held or self._is_on_a_device
+        if is_at_hand and (self._lengths or len(rows) <= matrix.tile_rows):
             tiles = chain(list(islice(tiles, 1)), tiles)  # While the last batch is being solved.
         return stored, tiles
 
@@ -159,11 +162,13 @@ class Batches:
         matrix, needs = self._inputs.matrix, self._cut.needs
         assert matrix and needs
         named = [sides[use] for use in ("positions", "sparse_ids") if use in sides]
-        if sum(each.lengths.max() for each in named) + self.marker.most_named > 4 * length:
+        most = sum(int(each.lengths.max()) for each in named) + self.marker.most_named
+        if most > 4 * max(length, _USUAL_LENGTH):
             return None
         named += self.marker.named(sides)
         columns = np.hstack([np.full((len(rows), 1), -1), *(n.padded(filler=-1) for n in named)])
-        scaled = matrix.scaled(vectors)
+        # In L1, a row needs more negatives than it has positives.
+        scaled, length = matrix.scaled(vectors), max(length, min(most + 4, 2 * _USUAL_LENGTH))
         found = Shortlist.of(matrix, scaled, columns, length, needs.low, self._search)
         real = found.columns < len(matrix.vectors)
         chunk = self._chunk(rows, found.scores, sides, first_row, real, found)
@@ -172,7 +177,11 @@ class Batches:
         )
         size = needs.negatives if chunk.sparse_ids is None else chunk.sparse_ids.shape[1]
         suffices = found.suffices(chunk.stored, chunk.marked(), size, margin)
-        return replace(chunk, embeddings=vectors).of_rows(np.flatnonzero(suffices))
+        if needs.temperature:
+            chunk = replace(chunk, probabilities=(softmax := found.softmax(needs.temperature)))
+            suffices &= ~np.isnan(softmax[:, 0])
+        chunk = replace(chunk, embeddings=vectors)
+        return chunk if suffices.all() else chunk.of_rows(np.flatnonzero(suffices))
 
     def _arrays(self, sides: dict[str, Lists], width: int) -> dict[str, np.ndarray]:
         arrays, by_use = {}, self._inputs.by_use

@@ -103,6 +103,7 @@ class Chunk:
     itself: np.ndarray | None = None  # With qrels: the negatives that have their query's id.
     embeddings: np.ndarray | None = None
     columns: np.ndarray | None = None  # Of a shortlist: each entry's class. The rest are left out.
+    probabilities: np.ndarray | None = None  # Of a shortlist: the softmax of the whole row.
     leeway: np.ndarray | None = None  # Of scores that were computed: how far each row may be off.
     fault: Fault | None = None
     placed: Placed | None = None  # With ids and labels.

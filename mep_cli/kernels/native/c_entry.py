@@ -79,3 +79,26 @@ def solve(call: CallStruct, place: OnCpu | OnGpu) -> None:
 def gradient(call: CallStruct, place: OnCpu | OnGpu, weights: Matrix, output: int) -> None:
     """`call` has the levels and the losses that `solve` wrote."""
     _run(_GRADIENT, call, place, _OPERAND.pack(*weights), ctypes.c_void_p(output))
+
+
+def address(array: np.ndarray | None, dtype: type = np.float32) -> int:
+    """The caller has to keep the array until the call is over."""
+    if array is None:
+        return 0
+    assert array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned
+    return int(array.ctypes.data)
+
+
+def c_struct(**fields: float) -> bytes:
+    """With the names and the order of cpp/mep.h. An int is an address or an int64_t."""
+    codes = "".join("f" if isinstance(value, float) else "q" for value in fields.values())
+    return struct.pack(f"{codes}0P", *fields.values())
+
+
+def run_here(entry: str, *arguments: object) -> None:
+    """One of the functions that stay on the caller's thread."""
+    library = loader.require()
+    outcome = getattr(library.handle, entry)(*arguments, library.vector_path().encode())
+    if outcome == _OUT_OF_MEMORY:
+        raise MemoryError("the native kernel ran out of memory")
+    assert outcome == _DONE

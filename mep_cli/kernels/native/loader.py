@@ -12,6 +12,7 @@ from mep_cli.rules.errors import MepError
 
 XLA_ENTRY = "mep_project_v2"
 CUDA_XLA_ENTRY = "mep_cuda_project_v1"
+_ENTRIES = XLA_ENTRY, "mep_solve_v2", "mep_gradient_v1", "mep_ascend_v3", "mep_search_v1"
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ def _load() -> Library | str:
         return "the native kernel was not built; install GCC or Clang and reinstall mep"
     try:
         handle = ctypes.CDLL(str(path))
-        for entry in (XLA_ENTRY, "mep_solve_v2", "mep_gradient_v1", "mep_ascend_v2"):
+        for entry in _ENTRIES:
             getattr(handle, entry)
     except (OSError, AttributeError) as error:
         return f"the native kernel did not load ({error}); reinstall mep"

@@ -20,8 +20,9 @@ class Ascent {
   static_assert(MEP_HEAD_PADDING % kLanes == 0 && kGroups % kLanes == 0);
 
  public:
-  explicit Ascent(const mep_ascent& state)
-      : state_(state), room_((max(state.classes, state.stride) + 80) / 16 * 16) {
+  // `spare` is how many more entries than classes a row may have.
+  Ascent(const mep_ascent& state, int64_t spare)
+      : state_(state), room_((max(state.classes + spare, state.stride) + 80) / 16 * 16) {
     memory_ = static_cast<float*>(std::aligned_alloc(64, sizeof(float) * kArrays * room_));
     if (memory_) std::memset(memory_, 0, sizeof(float) * state.stride);
   }
@@ -40,17 +41,23 @@ class Ascent {
   }
 
   void review(const mep_review& review) {
-    int64_t used = 0;
-    for (int64_t r = 0; r < review.count; ++r) {
-      const List old = list_of(review.first + r);
+    const float* own = review.own;
+    for (int64_t r = 0, used = 0; r < review.count; ++r) {
+      const List old = list_of(review.rows[r]);
       const List next{review.ids + used, review.duals + used, 0, old.positives, old.margin};
-      used += review.sizes[r] = int32_t(review_row(review, r, old, next));
+      if (own) {
+        review.sizes[r] = int32_t(review_short_row(review, r, own, old, next));
+        own += old.size;
+      } else {
+        review.sizes[r] = int32_t(review_whole_row(review, r, old, next));
+      }
+      used += review.sizes[r];
     }
   }
 
  private:
   // The first holds a row's embedding, or its scores.
-  enum Array { kRow, kValues, kIds, kNegative, kScratch, kArrays };
+  enum Array { kRow, kValues, kIds, kNegative, kScratch, kPlaces, kArrays };
 
   struct List {
     int32_t* ids;
@@ -200,12 +207,12 @@ class Ascent {
   }
 
   // Puts the maxima of the groups after the positives' values, and returns the least of them.
-  MEP_INLINE float list_maxima(int64_t positives) const {
+  MEP_INLINE float list_maxima(int64_t entries, int64_t positives) const {
     constexpr int kVectors = kGroups / kLanes;
     const VF* scores = array<VF>(kRow);
     VF tops[kVectors], least = P::floats(P::kInf);
     MEP_UNROLL for (VF& top : tops) top = P::floats(-P::kInf);
-    for (int64_t j = 0; j < state_.classes; j += kGroups, scores += kVectors) {
+    for (int64_t j = 0; j < entries; j += kGroups, scores += kVectors) {
       MEP_UNROLL for (int v = 0; v < kVectors; ++v) tops[v] = max(tops[v], scores[v]);
     }
     MEP_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -216,11 +223,11 @@ class Ascent {
   }
 
   // Appends the classes whose scores are above `threshold` to the `size` values and ids.
-  MEP_INLINE int64_t list_above(float threshold, int64_t size) const {
+  MEP_INLINE int64_t list_above(int64_t entries, float threshold, int64_t size) const {
     const float* scores = array(kRow);
     float* values = array(kValues);
     int32_t* ids = array<int32_t>(kIds);
-    for (int64_t first = 0, classes = state_.classes; first < classes; first += 64) {
+    for (int64_t first = 0; first < entries; first += 64) {
       uint64_t bits = 0;
       MEP_UNROLL for (int i = 0; i < 64; i += kLanes) {
         bits |= to_bits(load<VF>(scores + first + i) > threshold) << i;
@@ -240,18 +247,53 @@ class Ascent {
     return solve_l1<kAlong>(row, entries_of(size, 0))[0];
   }
 
-  // Returns the size of the `next` list.
-  int64_t review_row(const mep_review& review, int64_t r, const List& old, List next) const {
+  // These three return the size of the `next` list.
+  int64_t review_whole_row(const mep_review& review, int64_t r, const List& old, List next) const {
     const int64_t classes = state_.classes;
-    const float* products = review.products + r * classes;
-    float *scores = array(kRow), *values = array(kValues);
+    const float* products = review.scores + r * classes;
+    float* scores = array(kRow);
     int64_t k = 0;
     for (; k + kLanes <= classes; k += kLanes) {
       __builtin_prefetch((const void*)(uintptr_t(products + k) + kAhead));
       store(scores + k, load<VF>(products + k) + load<VF>(review.biases + k));
     }
     for (; k < classes; ++k) scores[k] = products[k] + review.biases[k];
-    for (k = 0; k < 64; k += kLanes) store(scores + classes + k, P::floats(-P::kInf));
+    return review_row(review, r, classes, -P::kInf, old, next);
+  }
+
+  // Its entries are its list's classes and then the others, and their places stand in for ids.
+  int64_t review_short_row(const mep_review& review, int64_t r, const float* own, const List& old,
+                           List next) const {
+    const int64_t length = review.length;
+    std::memcpy(array(kRow), own, sizeof(float) * old.size);
+    std::memcpy(array(kRow) + old.size, review.scores + r * length, sizeof(float) * length);
+    List by_place = old;
+    by_place.ids = array<int32_t>(kPlaces);
+    for (int32_t k = 0; k < old.size; ++k) by_place.ids[k] = k;
+    const int64_t size = review_row(review, r, old.size + length, review.bars[r], by_place, next);
+    for (int32_t* id = next.ids; id < next.ids + size; ++id) {
+      *id = *id < old.size ? old.ids[*id] : review.others[r * length + *id - old.size];
+    }
+    return size;
+  }
+
+  // Half the square distance to the nearest row with that level. No level gives less than the loss.
+  MEP_INLINE float loss_at(float level, const List& list, int64_t size) const {
+    const float* values = array(kValues);
+    float squares = 0;
+    for (int64_t k = 0; k < size; ++k) {
+      const float move = k < list.positives ? level - values[k] : values[k] + list.margin - level;
+      squares += max(move, 0.f) * move;
+    }
+    return squares / 2;
+  }
+
+  // Of the `entries` scores in the first array. No class that is not among them is above the `bar`.
+  int64_t review_row(const mep_review& review, int64_t r, int64_t entries, float bar,
+                     const List& old, List next) const {
+    float *scores = array(kRow), *values = array(kValues);
+    int64_t k;
+    for (k = 0; k < 64; k += kLanes) store(scores + entries + k, P::floats(-P::kInf));
 
     // The positives stay, and so do the negatives that have a dual value.
     double pull = 0, squares = 0;
@@ -269,15 +311,17 @@ class Ascent {
     }
 
     // Leaving negatives out can only lower the level, so the maxima give a bound on those that move.
-    const float least_maximum = list_maxima(old.positives);
+    const float least_maximum = list_maxima(entries, old.positives);
     const Found bound = project(old, old.positives + kGroups, false);
     const float may_move = bound.level - old.margin, slack = review.slack;
     const float threshold = max(may_move - slack, min(may_move, least_maximum));
-    const int64_t listed = list_above(threshold, old.positives);
+    const int64_t listed = list_above(entries, threshold, old.positives);
     const Found found = project(old, listed, true);
     review.leads[r] = bound.lead;
-    review.losses[r] = found.loss;
-    review.conjugates[r] = float(pull + squares * state_.softness[review.first + r] / 2);
+    // If a class that was left out may move, the loss is rounded up, so that the gap stays a proof.
+    const bool is_whole = !(bar + old.margin > found.level);
+    review.losses[r] = is_whole ? found.loss : loss_at(bar + old.margin, old, listed);
+    review.conjugates[r] = float(pull + squares * state_.softness[review.rows[r]] / 2);
 
     // The highest of the others join, if they are within the slack of moving.
     const float near = found.level - old.margin - slack;

@@ -28,6 +28,11 @@ const VectorPath& path_named(const char* name) {
   return name ? find_vector_path(name) : *vector_paths();
 }
 
+const Searcher* searcher_for(const mep_screen* screen, const char* vector_path) {
+  const bool fits = screen && screen->classes > 0 && screen->width > 0 && screen->width <= MEP_WIDEST;
+  return fits ? path_named(vector_path).searcher : nullptr;
+}
+
 int run(const mep_call& call, const std::optional<Task>& task, const char* vector_path,
         int threads, mep_pool pool) {
   const ProjectRows project_rows = path_named(vector_path).project_rows;
@@ -67,10 +72,23 @@ int mep_gradient_v1(const mep_call* call, const mep_operand* weights, void* grad
   return mep::run(*call, mep::gradient_task(*call, *weights, gradients), vector_path, threads, pool);
 }
 
-int mep_ascend_v2(const mep_ascent* state, const mep_sweep* sweep, const mep_review* review,
+int mep_ascend_v3(const mep_ascent* state, const mep_sweep* sweep, const mep_review* review,
                   const char* vector_path) {
   const mep::Ascend ascend = mep::path_named(vector_path).ascend;
   if (!ascend || !state || !(sweep || review)) return MEP_BAD_CALL;
   if (state->stride < state->width || state->stride % MEP_HEAD_PADDING) return MEP_BAD_CALL;
   return ascend(*state, sweep, review) ? MEP_DONE : MEP_OUT_OF_MEMORY;
+}
+
+int mep_pack_v1(const mep_screen* screen, int64_t first, int64_t last, const char* vector_path) {
+  const mep::Searcher* searcher = mep::searcher_for(screen, vector_path);
+  if (!searcher || first < 0 || first % MEP_PANEL || last > screen->classes) return MEP_BAD_CALL;
+  return searcher->pack(*screen, first, last) ? MEP_DONE : MEP_OUT_OF_MEMORY;
+}
+
+int mep_search_v1(const mep_screen* screen, const mep_search* search, const char* vector_path) {
+  const mep::Searcher* searcher = mep::searcher_for(screen, vector_path);
+  if (!searcher || !search || search->rows < 1 || search->length < 1) return MEP_BAD_CALL;
+  if (screen->sharpness && search->lowest) return MEP_BAD_CALL;
+  return searcher->search(*screen, *search) ? MEP_DONE : MEP_OUT_OF_MEMORY;
 }

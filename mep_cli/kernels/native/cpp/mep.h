@@ -1,4 +1,4 @@
-/* The native kernel's plain C entry points. `c_entry.py` and `heads/native.py` mirror these types. */
+/* The native kernel's plain C entry points. Python mirrors these types where it calls them. */
 #ifndef MEP_H
 #define MEP_H
 
@@ -65,10 +65,16 @@ typedef struct {
   float relaxation;
 } mep_sweep;
 
-/* New lists for `count` rows from `first` on, whose scores are `products` plus `biases`. */
+/* New lists for `count` of the rows. */
 typedef struct {
-  const float* products;
+  const int64_t* rows;
+  const float* scores; /* `length` for each of these rows. */
+  /* For whole rows, these are added to the scores, and the next three are null. */
   const float* biases;
+  /* Or else the scores are a row's highest outside its list, padded with -inf. */
+  const int32_t* others; /* Their classes. */
+  const float* own;      /* The scores of those lists, end to end. */
+  const float* bars;     /* For each row: no class that is left out is higher. */
   /* One of each for each of these rows. */
   float* leads;
   float* losses;
@@ -77,9 +83,54 @@ typedef struct {
   /* A list needs at most twice its old size, plus `room`. */
   int32_t* ids;
   float* duals;
-  int64_t first, count, room;
+  int64_t count, length, room;
   float slack;
 } mep_review;
+
+enum {
+  MEP_PANEL = 48,        /* Classes are packed so many at a time. */
+  MEP_EXACT_COST = 16,   /* An exact score takes about as long as screening so many classes. */
+  MEP_WIDEST = 1 << 15   /* Beyond this width, the bound does not hold. */
+};
+
+/* Some classes, and their integers. Any finite centres, and any balance from 2^-20 to 2^20 in size,
+ * give the same answers. Good ones save exact scores. */
+typedef struct {
+  const float* vectors; /* A matrix of this `width`. */
+  const float* bias;    /* It may be null. -inf rules a class out. */
+  /* One of each for each dimension. Rows are multiplied with the balance, and classes divided. */
+  const float* row_centre;
+  const float* class_centre;
+  const float* balance;
+  /* Aligned to 64 bytes, with 2 * width + 24 for each class, up to a multiple of MEP_PANEL. */
+  void* packed;
+  int64_t width, classes;
+  int64_t first; /* The id of the first of these classes. */
+  /* Unless it is 0, the integers have 16 bits on any processor, and searches sum their `tails`. */
+  float sharpness;
+} mep_screen;
+
+/* Each row's `length` highest scores, of the classes that it does not name and that are not ruled
+ * out. The results are read too, so that a search can go on with classes of higher ids. */
+typedef struct {
+  const float* embeddings;
+  const int64_t* starts; /* Of each row's named classes, with one more where the last end. */
+  const int32_t* named;
+  float* own; /* Their scores. */
+  /* `length` of each for each row, by rising id. Of equal scores, the first is the higher. */
+  int32_t* ids;
+  float* scores;
+  /* One of each for each row. */
+  int32_t* sizes; /* How many it has found. From 0. */
+  float* bars;    /* No class that is left out is higher. From -inf. It is +inf for a row given up. */
+  /* Each class adds 1 and each exact score takes MEP_EXACT_COST. Below 0, the row is given up. */
+  int64_t* credits;
+  float* errors; /* How far rounding to integers can have moved a score. From 0. */
+  /* The sum of 2^((score - bar) * sharpness) over those left out, by their integer scores. From 0. */
+  double* tails;
+  float* lowest; /* No score is lower. From +inf. It may be null, and must be with a sharpness. */
+  int64_t rows, length;
+} mep_search;
 
 #pragma GCC visibility push(default)
 
@@ -110,8 +161,15 @@ int mep_gradient_v1(const mep_call* call, const mep_operand* weights, void* grad
 
 /* Does the `sweep` or, if that is null, the `review`, on the caller's thread. It trusts the ids,
  * the places and the sizes that it is given. */
-int mep_ascend_v2(const mep_ascent* state, const mep_sweep* sweep, const mep_review* review,
+int mep_ascend_v3(const mep_ascent* state, const mep_sweep* sweep, const mep_review* review,
                   const char* vector_path);
+
+/* Fills `packed` for classes [first, last) of the screen's, where `first` is a multiple of MEP_PANEL.
+ * Like mep_search_v1 it runs on the caller's thread, and only on x86-64. */
+int mep_pack_v1(const mep_screen* screen, int64_t first, int64_t last, const char* vector_path);
+
+/* The screen must have been packed for the same vector path. */
+int mep_search_v1(const mep_screen* screen, const mep_search* search, const char* vector_path);
 
 /* The rest is in the CUDA library. Each returns null, or words for what went wrong. */
 

@@ -6,21 +6,26 @@
 namespace mep {
 
 extern const VectorPath path_baseline, path_avx2, path_avx512;
+extern const Searcher search_baseline, search_avx2, search_avx512, search_vnni;
 
 const VectorPath* vector_paths() {
   static const auto paths = [] {
     std::array<VectorPath, 4> found{};
     int count = 0;
 #if defined(__x86_64__)
+    const auto add = [&](const VectorPath& path, const Searcher& searcher) {
+      found[count] = path;
+      found[count++].searcher = &searcher;
+    };
     // Every processor with these three also has F16C, which Clang cannot be asked about.
     const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi") &&
                       __builtin_cpu_supports("bmi2");
     if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-      found[count++] = path_avx512;
+      add(path_avx512, __builtin_cpu_supports("avx512vnni") ? search_vnni : search_avx512);
     }
-    if (avx2) found[count++] = path_avx2;
-    found[count] = path_baseline;
+    if (avx2) add(path_avx2, search_avx2);
+    add(path_baseline, search_baseline);
 #else
     found[count] = path_baseline;
     found[count].name = "neon";

@@ -41,7 +41,7 @@ bool project_rows(const Task& task, int64_t first, int64_t last) {
 
 bool ascend(const mep_ascent& state, const mep_sweep* sweep, const mep_review* review) {
   const FlushSubnormals flushing;
-  Ascent ascent(state);
+  Ascent ascent(state, !sweep && review->own ? review->length : 0);
   if (ascent.has_memory()) sweep ? ascent.sweep(*sweep) : ascent.review(*review);
   return ascent.has_memory();
 }

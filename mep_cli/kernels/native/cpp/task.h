@@ -52,13 +52,20 @@ enum { kLoss, kDetail, kLosses };
 // Projects rows [first, last) and touches no other row's output. False if memory ran out.
 using ProjectRows = bool (*)(const Task& task, int64_t first, int64_t last);
 
-// As mep_ascend_v2. False if memory ran out.
+// As mep_ascend_v3. False if memory ran out.
 using Ascend = bool (*)(const mep_ascent& state, const mep_sweep* sweep, const mep_review* review);
+
+// As mep_pack_v1 and mep_search_v1. False if memory ran out.
+struct Searcher {
+  bool (*pack)(const mep_screen& screen, int64_t first, int64_t last);
+  bool (*search)(const mep_screen& screen, const mep_search& search);
+};
 
 struct VectorPath {
   const char* name;
   ProjectRows project_rows;
   Ascend ascend;
+  const Searcher* searcher = nullptr;  // Null on Arm.
 };
 
 // The paths that this processor can run, fastest first, ending with a null name.
