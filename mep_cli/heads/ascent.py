@@ -94,7 +94,11 @@ class Ascent:
             starts = state.lists.starts[first : rows[-1] + 2]
             named = state.lists.ids[starts[0] : starts[-1]]
             sought = Sought(values.take(state.places[rows], 0), starts - starts[0], named, length)
-            found = screen(sought, threads=1)
+            # A list that ends with a class at rest has no use for one that scores less.
+            last = state.lists.ids[ends := starts[1:] - 1]
+            floors = np.einsum("ij,ij->i", sought.embeddings, weights.take(last, 0)) + biases[last]
+            rests = (state.lists.duals[ends] == 0) & (np.diff(starts) > state.positives[rows])
+            found = screen(sought, 1, np.where(rests & (floors < np.inf), floors, -np.inf))
             if not (is_found := found.bar < np.inf).all():
                 rows, found = rows[is_found], found.of_rows(sought, is_found)
             return rows, *native.review(state, rows, found, biases, room, slack)

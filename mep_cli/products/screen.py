@@ -172,10 +172,13 @@ class Screen:
         self._held: _Packed | None = None
         self._rows_to_skip = 0
 
-    def __call__(self, sought: Sought, threads: int | None = None) -> Found:
+    def __call__(self, sought: Sought, threads: int | None = None, floors: np.ndarray | None = None) -> Found:
+        """Classes that are below their row's floor may be left out."""
         sought = sought._replace(embeddings=np.ascontiguousarray(sought.embeddings))
         (count, width), threads = sought.embeddings.shape, threads or usable_cores()
         progress = _Progress(sought, np.zeros(len(sought.named), FLOAT32), len(self.vectors))
+        if floors is not None:
+            progress.bars[:] = floors
         if self._rows_to_skip > 0:
             self._rows_to_skip -= count
             progress.bars[:] = np.inf

@@ -19,6 +19,35 @@ MEP_INLINE VF power_of_two(VF x) {
   return x > -100 ? (VF)((Single::VU)y + ((Single::VU)shifted << 23)) : VF{};
 }
 
+// Moves the lanes whose bits are set to the front, in their order. Any others follow.
+template <class V>
+MEP_INLINE V compress(V v, uint64_t bits) {
+#if defined(__AVX512F__) && MEP_VECTOR_BYTES == 64
+  return (V)_mm512_mask_compress_epi32((__m512i)v, __mmask16(bits), (__m512i)v);
+#elif defined(__AVX2__) && MEP_VECTOR_BYTES == 32
+  static constexpr struct Orders {
+    uint64_t lanes[256] = {};  // A byte for each.
+    constexpr Orders() {
+      for (int set = 1; set < 256; ++set) lanes[set] = lanes[set & (set - 1)] << 8 | __builtin_ctz(set);
+    }
+  } kOrders;
+  const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kOrders.lanes[bits]));
+  return (V)_mm256_permutevar8x32_epi32((__m256i)v, order);
+#else
+  for (int i = 0; bits; bits &= bits - 1) v[i++] = v[__builtin_ctzll(bits)];
+  return v;
+#endif
+}
+
+// Bit i is set if lane i of `x` is above that of `bar`.
+MEP_INLINE uint64_t above(VF x, VF bar) {
+#if defined(__AVX512F__) && MEP_VECTOR_BYTES == 64
+  return _mm512_cmp_ps_mask(x, bar, _CMP_GT_OQ);  // GCC would go by way of a vector.
+#else
+  return to_bits(x > bar);
+#endif
+}
+
 class Contest {
  public:
   // A list is narrowed once it is longer than the first. Until then it may grow to the second.
@@ -44,10 +73,10 @@ class Contest {
   MEP_INLINE bool is_full() const { return size_ > limit(k_); }
   void give_up() { bar_ = kInf, size_ = 0, has_changed_ = true, has_grown_ = false; }
 
-  // Ids must rise.
-  MEP_INLINE void add(int64_t id, float lower, float upper) {
-    ids_[size_] = int32_t(id), lower_[size_] = lower, upper_[size_] = upper;
-    ++size_, has_grown_ = true;
+  // Those whose bits are set. Ids must rise.
+  MEP_INLINE void add(uint64_t bits, VI ids, VF lower, VF upper) {
+    put(size_, bits, ids, lower, upper);
+    has_grown_ = true;
   }
 
   // `seen` classes of this call have been screened.
@@ -72,6 +101,15 @@ class Contest {
 
  private:
   static constexpr int kAhead = 2;  // So many vectors are on their way from memory.
+
+  MEP_INLINE void put(int64_t& end, uint64_t bits, VI ids, VF lower, VF upper) const {
+    const int64_t at = end;
+    float *const lowers = lower_, *const uppers = upper_;
+    store(ids_ + at, compress(ids, bits));
+    store(lowers + at, compress(lower, bits));
+    store(uppers + at, compress(upper, bits));
+    end = at + __builtin_popcountll(bits);
+  }
 
   MEP_INLINE const float* vector_of(int64_t id) const {
     return screen_->vectors + (id - screen_->first) * screen_->width;
@@ -115,7 +153,8 @@ class Contest {
     bar_ = bar, has_changed_ = true;
   }
 
-  // Drops those that cannot reach the bar. Any tail takes them at the middle of their bounds.
+  // Drops those that cannot reach the bar, once that is lifted. Any tail takes them at the middle of
+  // their bounds.
   MEP_INLINE void drop() {
     const float bar = max(bar_, -__FLT_MAX__);
     if (const float sharpness = screen_->sharpness) {
@@ -126,13 +165,11 @@ class Contest {
       }
       search_->tails[row_] += reduce_sum(sum)[0];
     }
-    float *const lower = lower_, *const upper = upper_;
-    int32_t* const ids = ids_;
     int64_t kept = 0;
-    for (int64_t i = 0, size = size_; i < size; ++i) {
-      const float most = upper[i];
-      ids[kept] = ids[i], lower[kept] = lower[i], upper[kept] = most;
-      kept += most >= bar;
+    for (int64_t i = 0, size = size_; i < size; i += kLanes) {
+      const VF upper = load<VF>(upper_ + i);
+      const uint64_t bits = above(Single::floats(bar), upper) ^ ((1 << kLanes) - 1);
+      put(kept, bits, load<VI>(ids_ + i), load<VF>(lower_ + i), upper);
     }
     size_ = kept;
   }

@@ -122,7 +122,7 @@ typedef struct {
   float* scores;
   /* One of each for each row. */
   int32_t* sizes; /* How many it has found. From 0. */
-  float* bars;    /* No class that is left out is higher. From -inf. It is +inf for a row given up. */
+  float* bars;    /* No class left out is higher. From -inf or a floor. +inf if it is given up. */
   /* Each class adds 1 and each exact score takes MEP_EXACT_COST. Below 0, the row is given up. */
   int64_t* credits;
   float* errors; /* How far rounding to integers can have moved a score. From 0. */

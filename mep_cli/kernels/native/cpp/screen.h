@@ -183,20 +183,19 @@ class Screen {
       MEP_UNROLL for (int i = 0; i < kRows; ++i) is_open |= block.rows[r + i].cut < kInf;
       if (is_open) hits = screen_rows(panel, screen_.classes - first, r, hits);
     }
+    bool is_any_full = false;
     for (int h = 0; h < hits; ++h) {
       const int r = block.places[h] / 4, g = block.places[h] % 4;
       const Row row = block.rows[r];
-      const float* uppers = reinterpret_cast<const float*>(block.hits + h);
-      const float* spreads = reinterpret_cast<const float*>(panel + g * group_size_ + kSpread);
-      for (uint64_t bits = to_bits(block.hits[h] > row.cut); bits; bits &= bits - 1) {
-        const int lane = __builtin_ctzll(bits);
-        const float upper = uppers[lane] + row.offset;
-        const float slack = row.slack + kLastBits * __builtin_fabsf(upper);
-        const float lower = upper - 2 * row.spread * spreads[lane];
-        block.contests[r].add(screen_.first + first + g * kLanes + lane, lower - slack, upper + slack);
-      }
+      const VF upper = block.hits[h] + row.offset;
+      const VF lower = upper - 2 * row.spread * panel[g * group_size_ + kSpread];
+      const VF slack = row.slack + kLastBits * (VF)((VI)upper & Single::kMagnitude);
+      const VI ids = Single::lane_numbers() + int32_t(screen_.first + first + g * kLanes);
+      const uint64_t bits = above(block.hits[h], Single::floats(row.cut));
+      block.contests[r].add(bits, ids, lower - slack, upper + slack);
+      is_any_full |= block.contests[r].is_full();
     }
-    for (int h = 0; h < hits; ++h) {
+    for (int h = 0; is_any_full && h < hits; ++h) {
       const int r = block.places[h] / 4;
       if (!block.contests[r].is_full()) continue;
       hand_over(block.first, r);
@@ -235,7 +234,7 @@ class Screen {
         const VF guess = Single::to_float(sums[r][g]) * (facts[kStep] * row.step) + facts[kOffset];
         const VF error = facts[kSpread] * row.spread, upper = guess + error;
         block.hits[hits] = upper, block.places[hits] = 4 * (first + r) + g;
-        hits += any_above(upper, row.cut);
+        hits += above(upper, Single::floats(row.cut)) != 0;
         if constexpr (kExtra == Extra::kTail) {
           extra += upper > row.cut ? VF{} : power_of_two((guess - row.origin) * screen_.sharpness);
         } else if constexpr (kExtra == Extra::kLowest) {
@@ -245,14 +244,6 @@ class Screen {
       }
     }
     return hits;
-  }
-
-  static MEP_INLINE bool any_above(VF x, float cut) {
-#if defined(__AVX512F__) && MEP_VECTOR_BYTES == 64
-    return _mm512_cmp_ps_mask(x, Single::floats(cut), _CMP_GT_OQ);  // GCC would go by way of a vector.
-#else
-    return any(x > cut);
-#endif
   }
 
   const mep_screen screen_;  // Copies, which the compiler need not reload after each store.
