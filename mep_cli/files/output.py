@@ -1,9 +1,12 @@
 """Where bytes go: a file that appears whole or not at all, or a stream."""
 
 import errno
+import fcntl
+import mmap
 import os
 import select
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -17,7 +20,61 @@ from mep_cli.rules.errors import MepError
 if TYPE_CHECKING:
     from mep_cli.files.file import Sink
 
-_WRITE_BACK_BYTES = 8 * 2**20
+_CACHED_BYTES, _PIECE_BYTES = 8 * 2**20, 4 * 2**20
+
+
+def _write_all(descriptor: int, view: memoryview) -> None:
+    while view:
+        try:
+            view = view[os.write(descriptor, view) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+
+
+class _Uncached:
+    """Writes whole pieces past the page cache, which would take more of the CPU than solving does.
+
+    One piece is filled while a thread waits for the disk to take the other.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self._filled = descriptor, 0
+        self._pieces = [memoryview(mmap.mmap(-1, _PIECE_BYTES, mmap.MAP_PRIVATE)) for _ in range(2)]
+        self._thread, self._last = ThreadPoolExecutor(1), list[Future[None]]()
+
+    def _set_direct(self, is_direct: bool) -> None:
+        fcntl.fcntl(self._descriptor, fcntl.F_SETFL, is_direct * getattr(os, "O_DIRECT", 0))
+
+    def _write_piece(self, piece: memoryview) -> None:
+        with suppress(OSError):  # Not every file system can. A real fault comes again below.
+            self._set_direct(True)
+            piece = piece[os.write(self._descriptor, piece) :]
+        self._set_direct(False)
+        _write_all(self._descriptor, piece)
+
+    def _wait(self) -> None:
+        while self._last:
+            self._last.pop().result()
+
+    def write(self, view: memoryview) -> None:
+        import numpy as np  # Its copy lets other threads run.
+
+        while count := min(len(view), _PIECE_BYTES - self._filled):
+            np.asarray(self._pieces[0])[self._filled :][:count] = view[:count]
+            self._filled, view = self._filled + count, view[count:]
+            if self._filled == _PIECE_BYTES:
+                self._wait()
+                self._last.append(self._thread.submit(self._write_piece, self._pieces[0]))
+                self._filled, self._pieces = 0, self._pieces[::-1]
+
+    def flush(self) -> None:
+        self._wait()
+        _write_all(self._descriptor, self._pieces[0][: self._filled])
+        self._filled = 0
+
+    def close(self) -> None:
+        """It must come before the descriptor is closed."""
+        self._thread.shutdown()
 
 
 class Output:
@@ -26,33 +83,35 @@ class Output:
     def __init__(self, descriptor: int, name: str, flag: str, can_rewrite: bool) -> None:
         self._descriptor, self.name, self._flag = descriptor, name, flag
         self.can_rewrite = can_rewrite
-        self.written = self._written_back = 0
+        self.written = 0
+        self._uncached: _Uncached | None = None  # For all but the start of a file.
         self.identity: Identity | None = None  # Of the committed file.
 
     def write(self, data: bytes | memoryview) -> int:
         view = memoryview(data).cast("B")
-        size = len(view)
+        cached = max(0, _CACHED_BYTES - self.written) if self.can_rewrite else len(view)
+        self.written += len(view)
         with writing(self.name, self._flag):
-            while view:
-                try:
-                    count = os.write(self._descriptor, view)
-                except BlockingIOError:
-                    select.select([], [self._descriptor], [])
-                    continue
-                self.written, view = self.written + count, view[count:]
-        if self.can_rewrite and self.written - self._written_back >= _WRITE_BACK_BYTES:
-            # This starts the disk now, so that the final sync has little left to wait for. It also
-            # frees the pages that the disk is done with, which are quicker to reuse than new ones.
-            with suppress(OSError, AttributeError):
-                os.posix_fadvise(self._descriptor, 0, self.written, os.POSIX_FADV_DONTNEED)
-            self._written_back = self.written
-        return size
+            _write_all(self._descriptor, view[:cached])
+            if view[cached:]:
+                self._uncached = self._uncached or _Uncached(self._descriptor)
+                self._uncached.write(view[cached:])
+        return len(view)
 
     def rewrite_start(self, data: bytes) -> None:
         with writing(self.name, self._flag):
+            self.flush()
             os.lseek(self._descriptor, 0, os.SEEK_SET)
-            self.write(data)
+            _write_all(self._descriptor, memoryview(data))
             os.lseek(self._descriptor, 0, os.SEEK_END)
+
+    def flush(self) -> None:
+        if self._uncached:
+            self._uncached.flush()
+
+    def close(self) -> None:
+        if self._uncached:
+            self._uncached.close()
 
 
 @contextmanager
@@ -107,8 +166,10 @@ def _to_file(name: str, flag: str, sync_folder: bool) -> Iterator[Output]:
             if older:
                 copy_access(path, older, descriptor)
         output = Output(descriptor, name, flag, can_rewrite=True)
+        stack.callback(output.close)
         yield output
         with writing(name, flag):
+            output.flush()
             os.fsync(descriptor)
             output.identity = Identity.of_descriptor(descriptor)
             if is_nameless:

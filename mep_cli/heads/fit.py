@@ -18,7 +18,8 @@ from mep_cli.rules.errors import MepError
 
 TOLERANCE = 0.01
 _LOWER, _HIGHER = range(-1, -11, -1), range(1, 10)  # Steps from the first penalty.
-_BETTER, _CLEARLY_WORSE = 0.998, 1.02  # Ratios of log losses. In between is a plateau.
+_BETTER, _CLEARLY_WORSE = 0.998, 1.002  # Ratios of losses. In between is a plateau.
+_NOISY = 0.3  # With a higher loss, a higher penalty is the likelier to help.
 _USUAL_TEMPERATURE = 0.1  # For want of a row to hold out.
 
 _ROOM, _SLACK, _RELAXATION = 12, 0.3, 1.3  # `portable` explains them. They only change the speed.
@@ -62,8 +63,15 @@ class _Problem:
         self._sweeps_left = 0
 
     def set_penalty(self, penalty: float) -> None:
-        self.state.lists.duals[:] *= penalty / self.state.penalty
-        self.state.penalty = penalty
+        """A lower one keeps the head, and a higher one keeps the dual values."""
+        state, ratio = self.state, penalty / self.state.penalty
+        if ratio <= 1:
+            state.lists.duals[:] *= ratio
+        else:
+            weights, prior = state.weights[:, : self._prior.shape[1] - 1], self._prior
+            weights[:] = prior[:, :-1] + (weights - prior[:, :-1]) / ratio
+            state.biases[:] = prior[:, -1] + (state.biases - prior[:, -1]) / ratio
+        state.penalty = penalty
         self._sweeps_left = int(np.clip(_MOST_STEPS // len(self.examples), *_MOST_SWEEPS))
 
     def hold_none(self) -> None:
@@ -130,7 +138,7 @@ class _Trial(NamedTuple):
     penalty: float
     answers: Answers
     temperature: float
-    loss: float  # The log loss, which tells penalties apart on fewer rows than the accuracy does.
+    loss: float  # The Brier score.
     is_near: bool  # False if the sweeps ran out.
 
 
@@ -162,10 +170,13 @@ def _best_scaling(examples: Examples, parts: list[np.ndarray], tools: Tools, see
 
 
 def _best_trial(problems: list[_Problem]) -> _Trial:
-    """Goes down the penalties while that helps or, if it never does, up."""
+    """Goes one way along the penalties while that helps or, if it never does, the other way.
+
+    Low penalties are slow where many labels are wrong, and seldom the best there.
+    """
     examples = problems[0].examples
     best = first = _try(problems, _penalty(examples))
-    for steps in (_LOWER, _HIGHER):
+    for steps in (_HIGHER, _LOWER) if first.loss > _NOISY else (_LOWER, _HIGHER):
         last_gain = 0
         for step in steps:
             trial = _try(problems, _penalty(examples, step))

@@ -59,7 +59,10 @@ def bins(classes: int) -> np.ndarray:
 
 
 def calibrate(answers: Answers, weights: np.ndarray, classes: int) -> tuple[float, float]:
-    """The temperature at which a softmax has the least log loss, and that loss.
+    """The temperature at which a softmax has the least log loss, and its Brier score there.
+
+    That score tells heads apart on fewer rows than the accuracy does, and follows the accuracy more
+    closely than the log loss does.
 
     A little of each label is spread over all classes, as in Laplace's rule of succession, or rows
     that are all right would drive the temperature to 0.
@@ -72,7 +75,7 @@ def calibrate(answers: Answers, weights: np.ndarray, classes: int) -> tuple[floa
     for _ in range(50):  # Newton's method, inside a bracket.
         odds = np.exp(np.maximum(scores * np.float32(sharpness), -60))
         totals = odds @ sizes
-        loss = weights @ np.log(totals) - sharpness * target
+        own = np.exp(np.maximum(answers.own * sharpness, -60)) / totals
         means, squares = ((odds * power) @ sizes / totals for power in (scores, scores**2))
         slope, curvature = weights @ means - target, weights @ (squares - means**2)
         low, high = (sharpness, high) if slope < 0 else (low, sharpness)
@@ -80,4 +83,4 @@ def calibrate(answers: Answers, weights: np.ndarray, classes: int) -> tuple[floa
         if abs(better - sharpness) < 1e-3 * sharpness or high < 1.001 * low:
             break
         sharpness = better if low < better < high else (low * high) ** 0.5
-    return float(1 / sharpness), float(loss)
+    return float(1 / sharpness), float(weights @ (1 - 2 * own + odds**2 @ sizes / totals**2))

@@ -33,6 +33,7 @@ _NOTHING = re.compile(r"([\[\], ]|null)*")
 _SIGN = re.compile(r"\s*(\S)\s*")
 # Python writes these, and msgspec refuses them, so it is shown numbers in their place.
 _STAND_INS = {b"Infinity": b"1e+009999", b"NaN": b"0e+009999"}
+_CACHED_BYTES = 2**15  # The objects that msgspec makes of so much text stay in the cache.
 
 
 def _after(text: str, at: int, signs: str) -> tuple[str, int]:
@@ -243,18 +244,23 @@ class JsonLinesFile(TextFile):
             return None
         for word in words:
             block = block.replace(word, _STAND_INS[word])
-        try:
-            lines = self._block_decoder.decode_lines(block)
-        except (msgspec.MsgspecError, RecursionError):
-            return None
-        members = chain.from_iterable(map(msgspec.structs.astuple, lines))
-        text = msgspec.json.Encoder().encode_lines(members)
+        parts, found, start, encoder = [], 0, 0, msgspec.json.Encoder()
+        while start < len(block):
+            end = block.find(b"\n", start + _CACHED_BYTES) + 1 or len(block)
+            try:
+                lines = self._block_decoder.decode_lines(memoryview(block)[start:end])
+            except (msgspec.MsgspecError, RecursionError):
+                return None
+            members = chain.from_iterable(map(msgspec.structs.astuple, lines))
+            parts.append(encoder.encode_lines(members))
+            found, start = found + len(lines), end
+        text = b"".join(parts)
         for word in words:
             text = text.replace(_STAND_INS[word], word)
         flat = cells.split_lines(text)
         is_absent = are_empty(flat)
         keys = (cells.count_of(block, b'"') - cells.count_of(text, b'"')) // 2
-        is_regular = len(lines) == count and len(flat) == count * len(self.names)
+        is_regular = found == count and len(flat) == count * len(self.names)
         has_repeated_key = keys != len(flat) - is_absent.sum()
         return put(flat, is_absent, None) if is_regular and not has_repeated_key else None
 
