@@ -39,23 +39,20 @@ for i in range(int(sys.argv[1])):
         os.fsync(file.fileno())
 """
 
-# Tiles of 1,000 rows into one array, which is as fast as NumPy gets without holding 4 GB.
+# In tiles that stay in the cache, which is as fast as NumPy gets.
 PRODUCT = """
 import sys, numpy as np
-rows, classes = np.load(sys.argv[1]), np.load("classes.npy")
-out = np.empty((1000, len(classes)), np.float32)
-for start in range(0, len(rows), len(out)):
-    tile = rows[start : start + len(out)]
-    np.matmul(tile, classes.T, out=out[: len(tile)])
+rows, classes = (np.load(path, mmap_mode="r") for path in sys.argv[1:])
+out = np.empty((2048, 4096), np.float32)
+for part in np.split(rows, range(2048, len(rows), 2048)):
+    for tile in np.split(classes, range(4096, len(classes), 4096)):
+        np.matmul(part, tile.T, out=out[: len(part), : len(tile)])
 """
 
-# The same with a mapped corpus, and tiles of its classes.
-_CORPUS_PRODUCT = """
-import numpy as np
-rows, classes = np.load("rows.npy"), np.load("classes.npy", mmap_mode="r")
-out = np.empty((len(rows), 2000), np.float32)
-for tile in np.split(classes, range(2000, len(classes), 2000)):
-    np.matmul(rows, tile.T, out=out[:, : len(tile)])
+_FAISS = """
+import sys, faiss, numpy as np
+rows, classes = (np.load(path, mmap_mode="r") for path in sys.argv[1:])
+faiss.knn(rows, classes, min(32, len(classes)), faiss.METRIC_INNER_PRODUCT)
 """
 
 # How a library reads the file `sys.argv[1]`, and writes it again.
@@ -74,9 +71,10 @@ def _python(code: str, *arguments: str) -> Command:
 
 
 def _mep(setup: Setup, line: str) -> Command:
-    line += f" --margin {MARGIN}"
-    if not line.startswith("stats"):
-        line += f" --norm {setup.norms[0]} -q"
+    if line.startswith(("project", "verify")):
+        line += f" --margin {MARGIN} --norm {setup.norms[0]} -q"
+    if line.startswith("predict"):
+        line += f" --device {setup.device} -q"
     if line.startswith("project"):
         line += f" --device {setup.device} --kernel {setup.kernel}"
     return [sys.executable, "-m", "mep_cli", *line.split()]
@@ -104,15 +102,19 @@ def _project_and_verify(setup: Setup, shape: Shape) -> dict[str, Command]:
 
 
 def large(setup: Setup, shape: Shape) -> Iterable[Timed]:
-    """A virtual machine may be slow to get new pages, so `cp` is quickest straight after itself."""
-    cp = ["sh", "-c", "cp x.npy out && sync out"]
-    commands = {"cp and sync": cp, "cp and sync, again": cp} | _project_and_verify(setup, shape)
-    copy, again, ours, verify, *direct = results = race(setup, commands, _TURNS).values()
-    for each in (ours, *direct):
-        note = f"against cp and sync; {each.time / again.time:.2f} against the second"
-        _note(each, each.time / copy.time, note)
-    _note(verify, verify.time / ours.time, "against project")
-    return results
+    """`cp` is no rival: its time varies severalfold with the state of the page cache."""
+    dd = ["dd", "if=x.npy", "of=out", "bs=4M", "oflag=direct", "conv=fsync"]
+    timed: dict[str, Timed] = {}
+    for suffix, size in ((", 8 rows", Shape(8, shape.classes)), ("", shape)):
+        commands = _project_and_verify(setup, size) | ({} if suffix else {"dd": dd})
+        timed |= race(setup, {name + suffix: each for name, each in commands.items()}, _TURNS)
+    for name in (name for name in commands if name.startswith("project")):
+        ours, copy = timed[name], timed["dd"].time
+        ratio = (ours.time - timed[f"{name}, 8 rows"].time) / copy
+        _note(ours, ratio, f"against dd, less start-up; {ours.time / copy:.2f} with it")
+    verify = timed["verify --scores"]
+    _note(verify, verify.time / timed["project"].time, "against project")
+    return [timed[name] for name in commands]
 
 
 def start_up(setup: Setup, shape: Shape) -> Iterable[Timed]:
@@ -202,38 +204,37 @@ def peaks(setup: Setup, suffix: str, shape: Shape) -> list[Timed]:
     return results
 
 
-def mining(setup: Setup, rows: int, classes: int, width: int) -> list[Timed]:
-    np.save("classes", unit_vectors(classes, width, 1))
-    jobs = {}
-    for name, count in (("tiny", 8), ("rows", rows), ("tenfold", 10 * rows)):
-        np.save(name, unit_vectors(count, width, 0))
-        np.save(f"{name}-y", Shape(count, classes).labels())
-        jobs[name] = f"{name}.npy --dot classes.npy --labels {name}-y.npy --sparse 32"
-    timing.run(_mep(setup, f"project {jobs['rows']} -o targets.npz"))
-    verify = _once(setup, "verify --scores", f"verify targets.npz --scores {jobs['rows']}")
-    tenfold = _once(setup, "project, ten times the rows", f"project {jobs['tenfold']} -o out")
-    commands = {}
-    for name, suffix in (("rows", ""), ("tiny", ", 8 rows")):
-        commands[f"project{suffix}"] = _mep(setup, f"project {jobs[name]} -o out")
-        commands[f"NumPy{suffix}"] = _python(PRODUCT, f"{name}.npy")
-    ours, theirs, our_start, their_start = results = race(setup, commands, _TURNS).values()
-    ours.ratios = {"NumPy": (ours.time - our_start.time) / (theirs.time - their_start.time)}
-    return [*results, tenfold, verify]
-
-
-def corpus(setup: Setup, rows: int, classes: int, width: int) -> list[Timed]:
-    """Start-up counts, since it includes a first pass over the corpus."""
-    np.save("classes", unit_vectors(classes, width, 1))
-    np.save("rows", unit_vectors(rows, width, 0))
-    np.save("y", Shape(rows, classes).labels())
-    job = "rows.npy --dot classes.npy --labels y.npy --sparse 32"
-    commands = {
-        "project": _mep(setup, f"project {job} -o t.npz"),
-        "NumPy": _python(_CORPUS_PRODUCT),
+def _searches(setup: Setup, name: str, rows: int, classes: int, width: int) -> dict[str, Command]:
+    """Of new files whose names start so."""
+    paths = f"{name}-rows.npy", f"{name}-classes.npy"
+    for seed, (path, count) in enumerate(zip(paths, (rows, classes), strict=True)):
+        np.save(path, unit_vectors(count, width, seed))
+    np.save(f"{name}-y", Shape(rows, classes).labels())
+    scores = " --dot ".join(paths)
+    job = f"{scores} --labels {name}-y.npy"
+    return {
+        "project": _mep(setup, f"project {job} --sparse 32 -o {name}.npz"),
+        "stats": _mep(setup, f"stats {job}"),
+        "predict": _mep(setup, f"predict {scores} --to parquet -o out"),
+        "NumPy": _python(PRODUCT, *paths),
+        **({"faiss": _python(_FAISS, *paths)} if find_spec("faiss") else {}),
+        "verify --scores": _mep(setup, f"verify {name}.npz --scores {job} --sparse 32"),
     }
-    ours, theirs = race(setup, commands, _TURNS).values()
-    ours.ratios = {"NumPy": ours.time / theirs.time}
-    return [ours, theirs, _once(setup, "verify --scores", f"verify t.npz --scores {job}")]
+
+
+def searches(setup: Setup, rows: int, classes: int, width: int) -> list[Timed]:
+    """Start-up is the time on tiny files, so reading, rounding and packing the classes count."""
+    large, tiny = (
+        _searches(setup, "large", rows, classes, width),
+        _searches(setup, "tiny", 8, 40, 8),
+    )
+    timed = race(setup, large | {f"{name}, tiny": each for name, each in tiny.items()}, _TURNS)
+    work = {name: timed[name].time - timed[f"{name}, tiny"].time for name in large}
+    for name, seconds in work.items():
+        timed[name].ratios = {
+            rival: seconds / work[rival] for rival in ("NumPy", "faiss") if rival in work
+        }
+    return [timed[name] for name in large]
 
 
 # The scores and the options of a command. Each of the next four functions saves files of so many

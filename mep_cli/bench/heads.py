@@ -188,9 +188,9 @@ def against_the_product(setup: Setup, rows: int, classes: int, width: int) -> li
     options = f"--penalty 1 --device {setup.device} --kernel {setup.kernel} -o out"
     rivals = {
         "fit": [sys.executable, *f"-m mep_cli fit x.npy --labels y.npy {options}".split()],
-        "NumPy": [sys.executable, "-c", PRODUCT, "x.npy"],
+        "NumPy": [sys.executable, "-c", PRODUCT, "x.npy", "classes.npy"],
     }
-    results = list(race(setup, rivals, turns=1).values())
+    results = list(race(setup, rivals, turns=3).values())
     compare(results, results[1])
     results[0].note = f"that counts the {data.train.nbytes / 1e6:,.0f} MB of rows, which are mapped"
     return results

@@ -22,10 +22,9 @@ LOGITS = [(4096, 10), (4096, 100), (4096, 1000), (128, 50257)]  # Rows and class
 DEVIATIONS = {"normal": 1.0, "nearly equal": 0.02}  # In a new model, many more scores move.
 HEADS = [(1024, 50257, 768), (256, 1_000_000, 64)]  # Rows, classes and width.
 LARGE_HEAD = (16_384, 50257, 768)
-MINING = (20_000, 50_000, 384)
-CORPUS = (1000, 5_000_000, 128)
+SEARCHES = [(20_000, 50_000, 384), (20_000, 50_000, 768), (1000, 5_000_000, 128)]
 CLUSTERS = [(10_000, 77, 384), (24_000, 1500, 384)]
-LARGE_FIT = (1_000_000, 10_000, 128)
+LARGE_FIT = (300_000, 8000, 128)
 SHARDS = 200
 # The format, the layout, the classes, and the rows for each of --megabytes.
 TABLES = {
@@ -134,10 +133,9 @@ def options() -> Iterator[Workload]:
 
 
 def embeddings(setup: Setup) -> Iterator[Workload]:
-    section = "project --dot --sparse 32. The ratio is to the bare product, both less start-up"
-    yield Workload(section, "{0:,} x {2} by {1:,}".format(*MINING), commands.mining, *MINING)
-    section = "The same with a corpus on disk. The ratio is of whole commands"
-    yield Workload(section, "{0:,} x {2} by {1:,}".format(*CORPUS), commands.corpus, *CORPUS)
+    section = "project --sparse 32 and others with --dot, against the bare product; less start-up"
+    for shape in SEARCHES:
+        yield Workload(section, "{0:,} x {2} by {1:,}".format(*shape), commands.searches, *shape)
     # An accelerator trains in half precision, and on larger batches.
     dtype, shapes = (
         ("bfloat16", [*HEADS, LARGE_HEAD]) if setup.least_entries else ("float32", HEADS)

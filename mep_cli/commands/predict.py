@@ -36,7 +36,7 @@ def _temperature(plan: Plan) -> float:
 
 @np.errstate(all="ignore")
 def _answers(plan: Plan, batch: Batch, chunk: Chunk, top: int) -> list[np.ndarray]:
-    """The best classes, their probabilities and the gaps. Of equal scores the first is better."""
+    """The rows, the best classes, their probabilities and the gaps. A tie goes to the first."""
     scores, name, numbers = chunk.scores, plan.first.name, batch.rows.first_row + chunk.rows
     if not np.isfinite(highest := scores.max(axis=1, keepdims=True)).all():
         assert chunk.embeddings is not None
@@ -53,7 +53,12 @@ def _answers(plan: Plan, batch: Batch, chunk: Chunk, top: int) -> list[np.ndarra
         softmax = np.exp((scores - highest) / _temperature(plan))
         softmax /= softmax.sum(axis=1, keepdims=True)
     probabilities = np.take_along_axis(softmax, best[:, :top], 1)
-    return [chunk.classes_at(best[:, :top]), probabilities, leading[:, 0] - leading[:, 1]]
+    return [
+        chunk.rows,
+        chunk.classes_at(best[:, :top]),
+        probabilities,
+        leading[:, 0] - leading[:, 1],
+    ]
 
 
 def _predicted(
@@ -62,9 +67,11 @@ def _predicted(
     dtype = plan.inputs.dtype
     parts = [_answers(plan, batch, chunk, top or 1) for chunk in batch.chunks]
     nothing = [np.empty((0, top or 1), int), np.empty((0, top or 1), dtype), np.empty(0, dtype)]
-    best, probabilities, gaps = map(np.concatenate, zip(nothing, *parts, strict=True))
+    rows, *answers = map(np.concatenate, zip([np.empty(0, int), *nothing], *parts, strict=True))
+    order = np.argsort(rows, kind="stable")  # A row that a shortlist did not settle came later.
+    best, probabilities, gaps = (each[order] for each in answers)
     best = plan.classes.ids.at(best) if plan.classes.ids else best
-    answers = (best, probabilities, gaps) if top else (best[:, 0], probabilities[:, 0], gaps)
+    answers = [best, probabilities, gaps] if top else [best[:, 0], probabilities[:, 0], gaps]
     columns = [batch.nested(lists.from_dense(each)) for each in answers]
     return output.unfolded(batch, columns), len(batch.rows)
 

@@ -2,13 +2,15 @@
 
 import errno
 import fcntl
-import mmap
 import os
 import select
+from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from mep_cli.files.access import copy_access
 from mep_cli.files.bytes import widen_pipe
@@ -20,7 +22,8 @@ from mep_cli.rules.errors import MepError
 if TYPE_CHECKING:
     from mep_cli.files.file import Sink
 
-_CACHED_BYTES, _PIECE_BYTES = 8 * 2**20, 4 * 2**20
+_CACHED_BYTES = 8 * 2**20  # At the start of a file. It is a multiple of any disk's block.
+_PIECES, _PIECE_BYTES, _HUGE_PAGE = 3, 4 * 2**20, 2 * 2**20
 
 
 def _write_all(descriptor: int, view: memoryview) -> None:
@@ -34,13 +37,16 @@ def _write_all(descriptor: int, view: memoryview) -> None:
 class _Uncached:
     """Writes whole pieces past the page cache, which would take more of the CPU than solving does.
 
-    One piece is filled while a thread waits for the disk to take the other.
+    One piece is filled while a thread waits for the disk to take the others.
     """
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._filled = descriptor, 0
-        self._pieces = [memoryview(mmap.mmap(-1, _PIECE_BYTES, mmap.MAP_PRIVATE)) for _ in range(2)]
-        self._thread, self._last = ThreadPoolExecutor(1), list[Future[None]]()
+        # NumPy asks for huge pages, which reach the disk in fewer requests.
+        memory = np.empty(_PIECES * _PIECE_BYTES + _HUGE_PAGE, np.uint8)
+        memory = memory[-memory.ctypes.data % _HUGE_PAGE :][: _PIECES * _PIECE_BYTES]
+        self._pieces = deque(memory.reshape(_PIECES, -1))
+        self._thread, self._writes = ThreadPoolExecutor(1), deque[Future[None]]()
 
     def _set_direct(self, is_direct: bool) -> None:
         fcntl.fcntl(self._descriptor, fcntl.F_SETFL, is_direct * getattr(os, "O_DIRECT", 0))
@@ -52,29 +58,27 @@ class _Uncached:
         self._set_direct(False)
         _write_all(self._descriptor, piece)
 
-    def _wait(self) -> None:
-        while self._last:
-            self._last.pop().result()
+    def _wait(self, but_for: int) -> None:
+        while len(self._writes) > but_for:
+            self._writes.popleft().result()
 
     def write(self, view: memoryview) -> None:
-        import numpy as np  # Its copy lets other threads run.
-
         while count := min(len(view), _PIECE_BYTES - self._filled):
-            np.asarray(self._pieces[0])[self._filled :][:count] = view[:count]
-            self._filled, view = self._filled + count, view[count:]
-            if self._filled == _PIECE_BYTES:
-                self._wait()
-                self._last.append(self._thread.submit(self._write_piece, self._pieces[0]))
-                self._filled, self._pieces = 0, self._pieces[::-1]
+            self._pieces[0][self._filled :][:count] = view[:count]
+            self._filled, view = (self._filled + count) % _PIECE_BYTES, view[count:]
+            if not self._filled:
+                self._writes.append(self._thread.submit(self._write_piece, self._pieces[0].data))
+                self._pieces.rotate()
+                self._wait(but_for=_PIECES - 1)
 
     def flush(self) -> None:
-        self._wait()
-        _write_all(self._descriptor, self._pieces[0][: self._filled])
+        self._wait(but_for=0)
+        _write_all(self._descriptor, self._pieces[0][: self._filled].data)
         self._filled = 0
 
     def close(self) -> None:
         """It must come before the descriptor is closed."""
-        self._thread.shutdown()
+        self._thread.shutdown(cancel_futures=True)
 
 
 class Output:

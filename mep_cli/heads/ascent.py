@@ -28,7 +28,7 @@ _TILE_BYTES = 2**23, 31 * 2**20  # The first stays in cache. Up to the second, m
 _GOOD_ROWS, _LEAST_ROWS = 1000, 32  # With few rows, a product spends its time reading the weights.
 _THREAD_SCORES = 2**19  # Fewer are not worth a thread.
 # Whole rows are quicker with fewer classes for each that is sought, or with fewer rows.
-_LEAST_SHARE, _LEAST_SCREENED_ROWS = 64, 512
+_LEAST_SHARE, _LEAST_SCREENED_ROWS = 100, 512
 _SCREENED_ROWS = 2048  # For one turn of a thread.
 
 _Part = tuple[np.ndarray, Review, ClassLists]  # Some rows, what they show, and their new lists.
@@ -89,16 +89,22 @@ class Ascent:
         values, screen = state.embeddings.values, Screen(weights, biases)
         screen.pack(values[state.places[:: 1 + count // 512]], usable_cores())
 
+        @np.errstate(all="ignore")
+        def floors(rows: np.ndarray, sought: Sought) -> np.ndarray:
+            """A list that ends with a class at rest has no use for one that scores less. A very
+            long list gets a whole row, from which it can double."""
+            last, sizes = state.lists.starts[rows + 1] - 1, np.diff(sought.starts)
+            ids, negatives = state.lists.ids[last], sizes - state.positives[rows]
+            scores = np.einsum("ij,ij->i", sought.embeddings, weights.take(ids, 0)) + biases[ids]
+            rests = (state.lists.duals[last] == 0) & (negatives > 0) & (scores < np.inf)
+            return np.where(negatives > 6 * length, np.inf, np.where(rests, scores, -np.inf))
+
         def review(first: int) -> _Part:
             rows = np.arange(first, min(count, first + _SCREENED_ROWS))
             starts = state.lists.starts[first : rows[-1] + 2]
             named = state.lists.ids[starts[0] : starts[-1]]
             sought = Sought(values.take(state.places[rows], 0), starts - starts[0], named, length)
-            # A list that ends with a class at rest has no use for one that scores less.
-            last = state.lists.ids[ends := starts[1:] - 1]
-            floors = np.einsum("ij,ij->i", sought.embeddings, weights.take(last, 0)) + biases[last]
-            rests = (state.lists.duals[ends] == 0) & (np.diff(starts) > state.positives[rows])
-            found = screen(sought, 1, np.where(rests & (floors < np.inf), floors, -np.inf))
+            found = screen(sought, 1, floors(rows, sought))
             if not (is_found := found.bar < np.inf).all():
                 rows, found = rows[is_found], found.of_rows(sought, is_found)
             return rows, *native.review(state, rows, found, biases, room, slack)

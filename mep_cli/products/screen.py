@@ -47,9 +47,11 @@ def _centre_and_spread(vectors: np.ndarray | Stack) -> tuple[np.ndarray, np.ndar
     if not len(usable):
         return (zeros := np.zeros(sample.shape[1], FLOAT32)), zeros
     sample = sample[(squares > 0) & (squares <= 100 * usable[len(usable) // 2])]
-    variance = sample.var(axis=0)
-    # A dimension may vary elsewhere though it does not here, the more so if the sample is small.
-    return sample.mean(axis=0), np.sqrt(variance + variance.mean() / len(sample))
+    mean, variance = sample.mean(axis=0), sample.var(axis=0)
+    noise = variance.mean() / len(sample)
+    # A mean that is only the sample's would swamp the short vectors. And a dimension may vary
+    # elsewhere though it does not here.
+    return mean * (np.mean(mean**2) > 4 * noise), np.sqrt(variance + noise)
 
 
 class _Frame(NamedTuple):
@@ -81,6 +83,7 @@ class _Packed:
         bias = None if screen.bias is None else np.ascontiguousarray(screen.bias[start:stop])
         count, width = vectors.shape
         packed = aligned_empty((count + _PANEL) * (2 * width + 24), np.dtype(np.uint8))
+        self.vector_path = loader.require().vector_path()  # No other can read its integers.
         self._kept = vectors, bias, frame, packed
         self.struct = c_struct(
             vectors=address(vectors),
@@ -172,8 +175,10 @@ class Screen:
         self._held: _Packed | None = None
         self._rows_to_skip = 0
 
-    def __call__(self, sought: Sought, threads: int | None = None, floors: np.ndarray | None = None) -> Found:
-        """Classes that are below their row's floor may be left out."""
+    def __call__(
+        self, sought: Sought, threads: int | None = None, floors: np.ndarray | None = None
+    ) -> Found:
+        """Classes below their row's floor are left out. A floor of +inf gives the row up."""
         sought = sought._replace(embeddings=np.ascontiguousarray(sought.embeddings))
         (count, width), threads = sought.embeddings.shape, threads or usable_cores()
         progress = _Progress(sought, np.zeros(len(sought.named), FLOAT32), len(self.vectors))
@@ -190,14 +195,14 @@ class Screen:
         tail = None
         if self.sharpness:
             # The errors are bounds, for roundings that all point one way. After the mixing, they
-            # point anywhere. This is four standard deviations of the row's, which all classes share.
+            # point anywhere. All classes share the row's, and this is four of its deviations.
             errors = progress.errors * min(1, 2 / width**0.5) * self.sharpness
             tail = Tail(progress.tails, np.exp2(errors.clip(0, 99)) - 1)
         return Found(progress.own, *progress.padded(), progress.bars, progress.lowest, tail)
 
     def pack(self, embeddings: np.ndarray, threads: int) -> _Packed:
         """Those embeddings stand for all that will come."""
-        if not (held := self._held):
+        if not (held := self._held) or held.vector_path != loader.require().vector_path():
             frame = _Frame.of(embeddings, self.vectors)
             held = self._held = _Packed(self, frame, 0, len(self.vectors), threads)
         return held

@@ -20,6 +20,7 @@ ROWS = 1024  # So many embeddings share one pass over the class matrix.
 _LISTED = 2**19  # The entries that are sought at a time, in all rows.
 # Unless a row is so many times longer than its list, it is quicker whole.
 _LEAST_SHARE, _LEAST_SCREENED_SHARE = 256, 32
+_LEAST_FOR_ONE = 6144  # Classes. In a whole row, the highest negative alone is quick to find.
 _MOST_DOUBT = 1e-3  # Of a probability, over itself.
 
 
@@ -46,7 +47,8 @@ class Needs:
         is_known = is_screened and self.margin is None and self.temperature is None
         usual = 16 if is_known else min(max(classes // 1024, 60), 160)
         first = max(self.negatives * 3 // 2 + 4 if is_screened else 2 * self.negatives, usual)
-        is_worth_it = classes >= first * (_LEAST_SCREENED_SHARE if is_screened else _LEAST_SHARE)
+        least = first * (_LEAST_SCREENED_SHARE if is_screened else _LEAST_SHARE)
+        is_worth_it = classes >= max(least, _LEAST_FOR_ONE * (self.negatives == 1))
         if not is_worth_it or (self.temperature and not is_screened):
             return []
         return [length for length in (first, 16 * first) if length <= min(_LISTED, classes // 6)]

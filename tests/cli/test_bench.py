@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -19,8 +20,7 @@ def bench(mep, monkeypatch):
         "OTHERS": [],
         "LOGITS": [(8, 10)],
         "HEADS": [(4, 100, 4)],
-        "MINING": (50, 100, 4),
-        "CORPUS": (10, 100, 4),
+        "SEARCHES": [(50, 100, 4)],
         "CLUSTERS": [(200, 20, 64)],
         "LARGE_FIT": (400, 20, 8),
         "SHARDS": 3,
@@ -98,7 +98,8 @@ def test_options_against_the_plain_command(bench, processes):
 @pytest.mark.slow
 def test_embeddings_against_the_product_and_cross_entropy(bench, processes):
     results = bench("--embeddings")
-    assert {rival for result in results for rival in result["ratios"]} == {"NumPy", "cross-entropy"}
+    rivals = {"NumPy", "cross-entropy"} | ({"faiss"} if find_spec("faiss") else set())
+    assert {rival for result in results for rival in result["ratios"]} == rivals
     assert next(r for r in results if r["name"] == "MEP L1")["peak_megabytes"] > 0
 
 

@@ -176,3 +176,14 @@ def test_safetensors_bfloat16_and_metadata(mep, sample):
         assert_same_bits(file.get_tensor("x"), expected(scores, sample.mask, norm="l1"))
         stated = {"by": "me", "mep.margin": "0.3", "mep.norm": "l1", "mep.dtype": "bfloat16"}
         assert stated.items() < file.metadata().items() and file.metadata()["mep.version"]
+
+
+@pytest.mark.parametrize("rows", [2048 - 1, 3072, 7001])
+def test_a_large_output_whose_header_is_written_last(rows, mep):
+    """Past 8 MiB a file is written in whole pieces of 4 MiB, and then its end."""
+    scores = np.float32(np.arange(rows * 1024).reshape(rows, 1024))
+    table = pa.table({"x": pa.FixedSizeListArray.from_arrays(scores.ravel(), 1024)})
+    with pa.ipc.new_stream("x.arrows", table.schema) as writer:
+        writer.write_table(table, max_chunksize=300)
+    mep("project x.arrows --positive-columns 1023 --margin 1 -o t.npy")
+    np.testing.assert_array_equal(np.load("t.npy"), scores)

@@ -107,6 +107,24 @@ def test_lists_grow_where_every_class_moves(fit, kernel):
     assert report["converged"] and least <= report["objective"] * 1.001 <= least * 1.012
 
 
+@pytest.mark.parametrize("trap", ["none", "unlike rows", "wrong labels"])
+def test_the_duality_gap_is_a_proof_on_shortlists(trap, fit):
+    """The reviews of so many classes see only each row's highest scores."""
+    rng, y = np.random.default_rng(0), np.arange(2600) % 1300
+    x = rng.normal(size=(1300, 12))[y] + rng.normal(size=(2600, 12)) / 4
+    if trap == "unlike rows":  # Nearly all classes move in these, so they get whole rows.
+        x[::200] *= 1e-3
+    y = rng.permutation(y) if trap == "wrong labels" else y
+    objective, values = Objective(x.astype("f4"), np.eye(1300, dtype=bool)[y], 1), []
+    for tolerance in (0.3, 1e-4):
+        report, (weight, bias, _) = fit(x, y, f"--penalty 1 --tolerance {tolerance}")
+        value = objective.with_gradient(objective.inner(weight, bias))[0]
+        assert report["converged"] and value <= report["objective"] * (1 + 2e-4)
+        values.append((value, report["objective"] - report["duality_gap"]))
+    (_, loose_bound), (least, tight_bound) = values
+    assert loose_bound <= least and tight_bound == pytest.approx(least, rel=3e-4)
+
+
 def test_every_vector_path_finds_the_same_head(fit, monkeypatch):
     x, y = clusters(400, 70, 21)
     wanted = fit(x, y, "--penalty 1 --tolerance 1e-4 --kernel portable")[1][0]

@@ -50,6 +50,22 @@ def test_it_is_the_nearest_head(seed, mep, kernel):
     assert np.linalg.norm(new - best) < 0.02 * report.json["distance"]
 
 
+def test_many_classes_get_the_same_head_from_shortlists(mep):
+    rng = np.random.default_rng(0)
+    weight, bias = np.float32(rng.normal(size=(1000, 48))), np.zeros(1000, "f4")
+    bias[990:] = -np.inf
+    x = np.float32(rng.normal(size=(640, 48)))
+    x[50] = 0  # All of its scores tie.
+    y = rng.integers(990, size=40)
+    command, distances = save(weight, bias, x[:40], y, x[40:]), []
+    for kernel in ("portable", "native"):
+        distances.append(mep(f"{command} --margin 1 --kernel {kernel} --json").json["distance"])
+        scores = scores_of(x, *load_head("new.safetensors")[:2])
+        assert leads(scores[:40], np.eye(1000, dtype=bool)[y]).min() >= 1
+        assert (scores[40:].argmax(1) == scores_of(x[40:], weight, bias).argmax(1)).all()
+    assert distances[0] == pytest.approx(distances[1], rel=0.005)
+
+
 @pytest.mark.parametrize("has_bias", [True, False])
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_the_stored_weights_keep_the_promise(dtype, has_bias, mep):

@@ -68,12 +68,12 @@ def settled(monkeypatch):
     return flags
 
 
-@pytest.fixture(params=["in NumPy", "on a device"])
+@pytest.fixture(params=["screened", "in NumPy", "on a device"])
 def device(request, pytestconfig, monkeypatch):
     """Where shortlists are made."""
-    if request.param == "in NumPy":
-        return "--device cpu"
-    # No option runs the accelerator's search on a CPU, where NumPy's is the quicker.
+    if request.param != "on a device":
+        return "--device cpu" + " --kernel portable" * (request.param == "in NumPy")
+    # No option runs the accelerator's search on a CPU, where the host's is the quicker.
     monkeypatch.setattr("mep_cli.products.place.Products.is_cpu", False)
     return f"--device {pytestconfig.getoption('--device')}"
 

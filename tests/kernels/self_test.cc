@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstdio>
@@ -12,6 +13,7 @@
 #include <numeric>
 #include <random>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "mep.h"
@@ -19,6 +21,7 @@
 
 namespace mep {
 extern const VectorPath path_emulated64;
+extern const Searcher search_emulated64, search_avx512;
 }
 
 namespace {
@@ -142,9 +145,27 @@ bool ascent_converges(mep::Ascend ascend, int64_t classes, int64_t width) {
                      ids.data(),   duals.data(),  width,        stride,           classes, 1, 1};
     std::vector<int32_t> new_ids(2 * ids.size() + kRoom * kRows);
     std::vector<float> new_duals(new_ids.size());
-    const mep_review review{products.data(), biases.data(), leads.data(),   losses.data(),
-                            rest.data(),     sizes.data(),  new_ids.data(), new_duals.data(),
-                            0,               kRows,         kRoom,          0.3f};
+    mep_review review{rows.data(),  products.data(), biases.data(),  nullptr,          nullptr,
+                      nullptr,      leads.data(),    losses.data(),  rest.data(),      sizes.data(),
+                      new_ids.data(), new_duals.data(), kRows,       classes,          kRoom, 0.3f};
+    // Every other round gets only each row's list, and the highest few outside it.
+    constexpr int64_t kLength = 3;
+    std::vector<float> own, highest, bars;
+    std::vector<int32_t> others;
+    for (int64_t r = 0; round % 2 && r < kRows; ++r) {
+      std::vector<std::pair<float, int32_t>> all(classes + kLength, {-INFINITY, int32_t(classes)});
+      for (int32_t c = 0; c < classes; ++c) all[c] = {products[r * classes + c] + biases[c], c};
+      for (int64_t i = starts[r]; i < starts[r + 1]; ++i) {
+        own.push_back(std::exchange(all[ids[i]], all.back()).first);
+      }
+      std::sort(all.rbegin(), all.rend());
+      for (int k = 0; k < kLength; ++k) highest.push_back(all[k].first), others.push_back(all[k].second);
+      bars.push_back(all[kLength].first);
+    }
+    if (round % 2) {
+      review.scores = highest.data(), review.others = others.data(), review.length = kLength;
+      review.own = own.data(), review.bars = bars.data(), review.biases = nullptr;
+    }
     if (!ascend(state, nullptr, &review)) return false;
     const float loss = std::accumulate(losses.begin(), losses.end(), 0.f);
     if (std::abs(std::accumulate(rest.begin(), rest.end(), loss)) < 1e-3 * loss) return round > 0;
@@ -159,6 +180,140 @@ bool ascent_converges(mep::Ascend ascend, int64_t classes, int64_t width) {
     }
   }
   return false;
+}
+
+// Vectors that are made to break the search's bound.
+enum Trap {
+  kPlain, kNearTies, kAllEqual, kHugeVector, kHugeDimension, kFarFromZero, kUnlikeLengths,
+  kSubnormals, kLargestSums, kOneWay, kRuledOut, kNotFinite, kTraps
+};
+
+struct Contestants {
+  std::vector<float> rows, classes, bias, row_centre, class_centre, balance;
+};
+
+// The transform of packing.h, which is its own inverse.
+void mix(float* x, int64_t width) {
+  for (int64_t size = 128; width; x += size, width -= size) {
+    while (size > width) size /= 2;
+    for (int64_t half = 1; half < size; half *= 2) {
+      for (int64_t i = 0; i < size; ++i) {
+        if (i & half) continue;
+        const double a = x[i], b = x[i + half];
+        x[i] = float((a + b) * M_SQRT1_2), x[i + half] = float((a - b) * M_SQRT1_2);
+      }
+    }
+  }
+}
+
+Contestants contestants(Trap trap, int64_t rows, int64_t classes, int64_t width) {
+  std::normal_distribution<float> normal;
+  std::uniform_real_distribution<float> uniform;
+  const auto vectors = [&](int64_t count) {
+    std::vector<float> all(count * width);
+    for (int64_t i = 0; i < count; ++i) {
+      float *x = &all[i * width], size = uniform(random_bits);
+      for (int64_t j = 0; j < width; ++j) {
+        x[j] = normal(random_bits);
+        if (trap == kNearTies && i) x[j] = all[j] * (1 + 1e-6f * x[j]);
+        if (trap == kAllEqual) x[j] = all[j];
+        if (trap == kHugeVector && i == count / 2) x[j] *= 1e7f;
+        if (trap == kHugeDimension && j == width / 2) x[j] *= 1e5f;
+        if (trap == kFarFromZero) x[j] += 1000;
+        if (trap == kUnlikeLengths) x[j] *= std::pow(1000.f, size);
+        if (trap == kSubnormals) x[j] *= std::pow(1e-44f, size);
+        if (trap == kLargestSums) x[j] = i % 2 ? size : -size;
+        // The first sets the step, and all the others are then rounded the same way.
+        if (trap == kOneWay) x[j] = (i % 2 ? 1 : -1) * (j ? 1 : 1.7f + size / 5);
+        if (trap == kNotFinite && i % 4 == 1 && count == rows && j == 0) x[j] = i % 8 == 1 ? NAN : 3e38f;
+      }
+      if (trap == kLargestSums || trap == kOneWay) mix(x, width);
+    }
+    return all;
+  };
+  const std::vector<float> zeros(width), far(width, trap == kFarFromZero ? 1000 : 0);
+  Contestants made{vectors(rows), vectors(classes), std::vector<float>(classes), far, far, zeros};
+  for (float& factor : made.balance) factor = trap == kPlain ? std::exp(normal(random_bits) / 4) : 1;
+  for (float& bias : made.bias) {
+    if (trap == kRuledOut) bias = random_bits() % 3 ? -INFINITY : random_bits() % 2 ? -3.4e38f : 1e6f;
+  }
+  return made;
+}
+
+// In the order that packing.h promises, with subnormals taken for zero.
+float fixed_score(const float* a, const float* b, int64_t width, float bias) {
+  const auto flushed = [](float x) { return std::isnormal(x) || !std::isfinite(x) ? x : 0; };
+  float sums[32] = {};
+  for (int64_t j = 0; j < width; ++j) {
+    sums[j % 32] = flushed(sums[j % 32] + flushed(flushed(a[j]) * flushed(b[j])));
+  }
+  for (int half = 16; half; half /= 2) {
+    for (int i = 0; i < half; ++i) sums[i] = flushed(sums[i] + sums[i + half]);
+  }
+  return sums[0] + bias;
+}
+
+// In two calls, of which the second goes on with the other classes. `mode` 1 asks for the lowest
+// score, and 2 for the tail. With all the credit it needs, it may give up no finite row.
+bool search_is_exact(const mep::Searcher& searcher, Trap trap, int64_t width, int mode) {
+  const int64_t rows = 1 + random_bits() % 19, classes = 20 + random_bits() % 250;
+  const int64_t length = 1 + random_bits() % 9, split = 1 + random_bits() % (classes - 1);
+  const Contestants given = contestants(trap, rows, classes, width);
+  std::vector<int64_t> starts{0}, credits(rows, int64_t{1} << 40);
+  std::vector<int32_t> named, ids(rows * length), sizes(rows);
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t c = 0; r % 2 && mode != 2 && c < classes; ++c) {
+      if (random_bits() % 8 == 0) named.push_back(int32_t(c));
+    }
+    starts.push_back(named.size());
+  }
+  std::vector<float> own(named.size()), scores(ids.size()), bars(rows, -INFINITY), errors(rows),
+      lowest(rows, INFINITY);
+  std::vector<double> tails(rows);
+  const float sharpness = mode == 2 ? 0.5f : 0;
+  for (const auto& [first, count] : {std::pair{int64_t{0}, split}, {split, classes - split}}) {
+    const size_t size = (count + MEP_PANEL - 1) / MEP_PANEL * MEP_PANEL * (2 * width + 24);
+    void* packed = nullptr;
+    if (posix_memalign(&packed, 64, size)) return false;
+    const auto from = given.classes.begin() + first * width;
+    const std::vector<float> part(from, from + count * width);
+    const mep_screen screen{part.data(), &given.bias[first], given.row_centre.data(),
+                            given.class_centre.data(), given.balance.data(), packed, width, count,
+                            first, sharpness};
+    const mep_search search{given.rows.data(), starts.data(), named.data(), own.data(), ids.data(),
+                            scores.data(), sizes.data(), bars.data(), credits.data(), errors.data(),
+                            tails.data(), mode == 1 ? lowest.data() : nullptr, rows, length};
+    const bool ran = searcher.pack(screen, 0, count) && searcher.search(screen, search);
+    std::free(packed);
+    if (!ran) return false;
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    if ((bars[r] == INFINITY) != (trap == kNotFinite && r % 4 == 1)) return false;
+    if (bars[r] == INFINITY) continue;
+    std::vector<std::pair<float, int32_t>> all, found;  // The highest sort first.
+    for (int32_t c = 0; c < classes; ++c) {
+      all.push_back({-fixed_score(&given.rows[r * width], &given.classes[c * width], width, given.bias[c]), c});
+      if (mode == 1 && -all[c].first < lowest[r]) return false;
+    }
+    for (int64_t i = starts[r]; i < starts[r + 1]; ++i) {
+      if (-std::exchange(all[named[i]].first, INFINITY) != own[i]) return false;
+    }
+    std::sort(all.begin(), all.end());
+    while (!all.empty() && all.back().first == INFINITY) all.pop_back();
+    for (int64_t i = 0; i < sizes[r]; ++i) found.push_back({-scores[r * length + i], ids[r * length + i]});
+    std::sort(found.begin(), found.end());
+    if (sizes[r] != std::min<int64_t>(length, all.size())) return false;
+    if (!std::equal(found.begin(), found.end(), all.begin())) return false;
+    double tail = 0;
+    for (size_t i = sizes[r]; i < all.size(); ++i) {
+      if (-all[i].first > bars[r]) return false;
+      tail += std::exp2((-double(all[i].first) - bars[r]) * sharpness);
+    }
+    const bool is_tame = trap == kPlain || trap == kAllEqual || trap == kOneWay;
+    const double doubt = std::exp2(errors[r] * sharpness) - 1 + 1e-4;
+    if (mode == 2 && is_tame && !(std::abs(tails[r] - tail) <= doubt * tail + 1e-20)) return false;
+  }
+  return true;
 }
 
 // The C entry point, on enough rows for every thread, from several callers and from a forked child.
@@ -219,6 +374,20 @@ int main() {
       }
     }
   }
+  std::vector<const mep::Searcher*> searchers = {&mep::search_emulated64};
+  for (auto* path = mep::vector_paths(); path->searcher; ++path) searchers.push_back(path->searcher);
+#if defined(__x86_64__)
+  if (mep::find_vector_path("avx512").name) searchers.push_back(&mep::search_avx512);  // No VNNI.
+#endif
+  for (size_t s = 0; s < searchers.size(); ++s) {
+    for (const int64_t width : {1, 2, 3, 7, 16, 33, 128, 131, 200, 1027}) {
+      for (int turn = 0; turn < 3 * kTraps; ++turn) {
+        const bool ok = search_is_exact(*searchers[s], Trap(turn / 3), width, turn % 3);
+        if (!ok) std::printf("search %d: width %d, trap %d, mode %d\n", int(s), int(width), turn / 3, turn % 3);
+        ++(ok ? passed : failed);
+      }
+    }
+  }
   int64_t moved = 0;
   for (const int64_t n : {1,  2,   3,   5,   7,   8,   9,   15,  17,   31,   33,   63,   64,
                           65, 127, 128, 129, 191, 192, 193, 511, 1001, 1025, 4095, 4097, 9001}) {
@@ -232,5 +401,5 @@ int main() {
     }
   }
   std::printf("C++: %d passed, %d failed\n", passed, failed);
-  return failed || moved < 10 * passed;
+  return failed || moved < 5 * passed;
 }

@@ -89,6 +89,6 @@ int mep_pack_v1(const mep_screen* screen, int64_t first, int64_t last, const cha
 int mep_search_v1(const mep_screen* screen, const mep_search* search, const char* vector_path) {
   const mep::Searcher* searcher = mep::searcher_for(screen, vector_path);
   if (!searcher || !search || search->rows < 1 || search->length < 1) return MEP_BAD_CALL;
-  if (screen->sharpness && search->lowest) return MEP_BAD_CALL;
+  if (screen->sharpness && (search->lowest || search->starts[search->rows])) return MEP_BAD_CALL;
   return searcher->search(*screen, *search) ? MEP_DONE : MEP_OUT_OF_MEMORY;
 }

@@ -106,7 +106,8 @@ typedef struct {
   void* packed;
   int64_t width, classes;
   int64_t first; /* The id of the first of these classes. */
-  /* Unless it is 0, the integers have 16 bits on any processor, and searches sum their `tails`. */
+  /* Unless it is 0, the integers have 16 bits on any processor, and searches sum their `tails`.
+   * Such a search can name no class, and has no `lowest`. */
   float sharpness;
 } mep_screen;
 
@@ -128,7 +129,7 @@ typedef struct {
   float* errors; /* How far rounding to integers can have moved a score. From 0. */
   /* The sum of 2^((score - bar) * sharpness) over those left out, by their integer scores. From 0. */
   double* tails;
-  float* lowest; /* No score is lower. From +inf. It may be null, and must be with a sharpness. */
+  float* lowest; /* No score is lower. From +inf. It may be null. */
   int64_t rows, length;
 } mep_search;
 
