@@ -87,9 +87,10 @@ def test_a_signal_while_the_output_stalls(kind, intact):
 
 
 @pytest.mark.parametrize("output", ["out.npy", "new.parquet", "new.npz", "new.csv"])
-def test_a_failed_write(output, intact, refused):
+@pytest.mark.parametrize("room", [5_000_000, 9_000_000])
+def test_a_failed_write(output, room, intact, refused):
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (5_000_000, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
     try:
         refused(f"project s.npy {REST} -o {output}", f"{output}: cannot be written", "with -o")
     finally:

@@ -50,16 +50,18 @@ MEP_INLINE uint64_t above(VF x, VF bar) {
 
 class Contest {
  public:
-  // A list is narrowed once it is longer than the first. Until then it may grow to the second.
-  static constexpr int64_t limit(int64_t k) { return 8 * k + 16; }
-  static constexpr int64_t room(int64_t k) { return round_up(limit(k) + MEP_PANEL + 16, 16); }
+  // A list is narrowed once it is longer than this. In wider vectors more classes come within the
+  // bound of the bar, and an exact score that is taken too early costs more.
+  static int64_t limit(int64_t k, int64_t width) { return k * min<int64_t>(6 + width / 64, 24) + 16; }
+  static int64_t room(int64_t k, int64_t width) { return round_up(limit(k, width) + 2 * MEP_PANEL, 16); }
 
   // Takes up what earlier calls found. `memory` has three times `room`, and `scratch` has it once.
   void start(const mep_screen& screen, const mep_search& search, int64_t row, float* memory,
              int32_t* scratch) {
     screen_ = &screen, search_ = &search, row_ = row, k_ = search.length, places_ = scratch;
-    lower_ = memory, upper_ = memory + room(k_);
-    ids_ = reinterpret_cast<int32_t*>(memory + 2 * room(k_));
+    limit_ = limit(k_, screen.width);
+    lower_ = memory, upper_ = memory + room(k_, screen.width);
+    ids_ = reinterpret_cast<int32_t*>(memory + 2 * room(k_, screen.width));
     size_ = search.sizes[row];
     std::memcpy(lower_, search.scores + row * k_, sizeof(float) * size_);
     std::memcpy(upper_, lower_, sizeof(float) * size_);
@@ -70,7 +72,7 @@ class Contest {
 
   MEP_INLINE float bar() const { return bar_; }
   MEP_INLINE bool is_lost() const { return bar_ == kInf; }
-  MEP_INLINE bool is_full() const { return size_ > limit(k_); }
+  MEP_INLINE bool is_full() const { return size_ > limit_; }
   void give_up() { bar_ = kInf, size_ = 0, has_changed_ = true, has_grown_ = false; }
 
   // Those whose bits are set. Ids must rise.
@@ -82,7 +84,7 @@ class Contest {
   // `seen` classes of this call have been screened.
   MEP_APART void make_room(int64_t seen) {
     narrow();
-    if (4 * size_ > 3 * limit(k_)) settle(seen);
+    if (4 * size_ > 3 * limit_) settle(seen);
   }
 
   // Writes the highest, and the scores of the named classes that this call has.
@@ -229,7 +231,7 @@ class Contest {
 
   const mep_screen* screen_;
   const mep_search* search_;
-  int64_t row_, k_;
+  int64_t row_, k_, limit_;
   float *lower_, *upper_;
   int32_t *ids_, *places_;
   int64_t size_;

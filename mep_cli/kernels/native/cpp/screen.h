@@ -76,8 +76,8 @@ class Screen {
         group_size_(packer_.group_size(screen.width)),
         classes_(static_cast<const VF*>(screen.packed)),
         packed_(kBlock / kLanes * group_size_),
-        lists_(min<int64_t>(kBlock, search.rows) * 3 * Contest::room(search.length)),
-        scratch_(Contest::room(search.length)),
+        lists_(min<int64_t>(kBlock, search.rows) * 3 * Contest::room(search.length, screen.width)),
+        scratch_(Contest::room(search.length, screen.width)),
         block_(1) {}
 
   bool run() {
@@ -129,7 +129,7 @@ class Screen {
   };
 
   void start(int64_t first, int count, float longest) const {
-    const int64_t width = screen_.width, room = 3 * Contest::room(search_.length);
+    const int64_t width = screen_.width, room = 3 * Contest::room(search_.length, width);
     const float of_centres = dot(screen_.row_centre, screen_.class_centre, width);
     // A term of the score is rounded up to width / 32 + 7 times, and one of an offset up to
     // width / kLanes + kLanes + 4 times.
