@@ -218,7 +218,6 @@ def _searches(setup: Setup, name: str, rows: int, classes: int, width: int) -> d
         "predict": _mep(setup, f"predict {scores} --to parquet -o out"),
         "NumPy": _python(PRODUCT, *paths),
         **({"faiss": _python(_FAISS, *paths)} if find_spec("faiss") else {}),
-        "verify --scores": _mep(setup, f"verify {name}.npz --scores {job} --sparse 32"),
     }
 
 
@@ -234,7 +233,9 @@ def searches(setup: Setup, rows: int, classes: int, width: int) -> list[Timed]:
         timed[name].ratios = {
             rival: seconds / work[rival] for rival in ("NumPy", "faiss") if rival in work
         }
-    return [timed[name] for name in large]
+    job = "large-rows.npy --dot large-classes.npy --labels large-y.npy --sparse 32"
+    verify = _once(setup, "verify --scores", f"verify large.npz --scores {job}")
+    return [*(timed[name] for name in large), verify]
 
 
 # The scores and the options of a command. Each of the next four functions saves files of so many

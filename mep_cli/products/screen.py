@@ -25,7 +25,9 @@ _MOST_BALANCE = 2.0**20
 _SAMPLE, _RUNS = 512, 16  # So many vectors show where all lie. A file gives them in so many runs.
 _TILE = 2**19  # Numbers that a thread takes from a file, or packs, at a time.
 _FEWEST_ROWS, _MOST_ROWS = 16, 128  # For one turn of a thread.
-_MANY_LOST, _REST = 64, 16  # If that many rows and most are given up, skip so many times as many.
+# Once the screen has lately given up so many rows, less three for each that it settled, it
+# skips so many batches. Then it looks at the vectors afresh.
+_MOST_DEBT, _REST = 64, 16
 
 
 def can_screen(vectors: np.ndarray | Stack) -> bool:
@@ -113,7 +115,7 @@ class _Progress:
         self.scores = np.empty((count, length), FLOAT32)
         self.sizes, self.bars = np.zeros(count, np.int32), np.full(count, -np.inf, FLOAT32)
         # Enough for a start, and for a clump of near copies.
-        self.credits = np.full(count, _EXACT_COST * (12 * length + 64 + classes // 256))
+        self.credits = np.full(count, _EXACT_COST * (6 * length + 64 + classes // 256))
         self.errors, self.tails = np.zeros(count, FLOAT32), np.zeros(count)
         self.lowest = np.full(count, np.inf, FLOAT32)
 
@@ -173,7 +175,9 @@ class Screen:
         self.sharpness = np.log2(np.e) / temperature if temperature else 0.0
         self.tile = (_TILE // vectors.shape[1] // _PANEL + 1) * _PANEL
         self._held: _Packed | None = None
-        self._rows_to_skip = 0
+        self._rows, self._debt = 0, 0.0
+        # Until it has seen so many rows, it gives all up. Packing takes as long as a few products.
+        self._worth_it_from = _FEWEST_ROWS if isinstance(vectors, np.ndarray) else 0
 
     def __call__(
         self, sought: Sought, threads: int | None = None, floors: np.ndarray | None = None
@@ -184,14 +188,16 @@ class Screen:
         progress = _Progress(sought, np.zeros(len(sought.named), FLOAT32), len(self.vectors))
         if floors is not None:
             progress.bars[:] = floors
-        if self._rows_to_skip > 0:
-            self._rows_to_skip -= count
+        self._rows += count
+        if self._rows < self._worth_it_from:
             progress.bars[:] = np.inf
         else:
             search = self._search_file if isinstance(self.vectors, Stack) else self._search_held
             search(progress, threads)
-            if np.count_nonzero(progress.bars == np.inf) >= max(_MANY_LOST, count / 2):
-                self._held, self._rows_to_skip = None, _REST * count
+            lost = np.count_nonzero(progress.bars == np.inf)
+            self._debt = self._debt / 2 + lost - 3 * (count - lost)
+            if self._debt > _MOST_DEBT:
+                self._held, self._debt, self._worth_it_from = None, 0, self._rows + _REST * count
         tail = None
         if self.sharpness:
             # The errors are bounds, for roundings that all point one way. After the mixing, they
@@ -216,7 +222,7 @@ class Screen:
         _each(lambda rows: progress.search(packed, rows), parts, threads)
 
     def _search_file(self, progress: _Progress, threads: int) -> None:
-        """Each thread reads and packs some of the tiles, and searches them in its cache."""
+        """Each thread reads and packs some of the tiles, and searches them at once."""
         frame, classes = _Frame.of(progress.sought.embeddings, self.vectors), len(self.vectors)
         others = [_Progress(progress.sought, progress.own, classes) for _ in range(threads - 1)]
         starts = iter(range(0, classes, self.tile))

@@ -65,6 +65,7 @@ class Shortlist:
     )  # Rising in each row. Padding has the count of classes, and a score of -inf.
     scores: np.ndarray
     bar: np.ndarray  # No entry that is left out is higher. It is +inf if nothing is known.
+    leads: np.ndarray  # Which entries rank above all that are left out.
     tail: Tail | None
 
     @classmethod
@@ -100,7 +101,9 @@ class Shortlist:
         columns[:, others:][is_own], scores[:, others:][is_own] = sought.named, found.own
         order = np.argsort(columns) + shape[1] * np.arange(len(named))[:, None]
         bar = np.where(is_sure, found.bar, np.inf)
-        return cls(columns.take(order), scores.take(order), bar, found.tail)
+        leads = scores > bar[:, None]
+        leads[:, :others] = (found.columns < classes) & (bar < np.inf)[:, None]
+        return cls(columns.take(order), scores.take(order), bar, leads.take(order), found.tail)
 
     def places(self, columns: np.ndarray, classes: int) -> np.ndarray:
         """Where the named columns are in their rows. Any other number but -1 becomes -2."""
@@ -116,7 +119,7 @@ class Shortlist:
     ) -> np.ndarray:
         """For each row, whether its list has all that is needed. `stored` is its cast scores."""
         positive, bar = marked.mask(), self.bar[:, None]
-        negative = (self.scores > bar) & ~positive & marked.where
+        negative = self.leads & ~positive & marked.where
         # In L1, the level is among the highest k + 1 entries.
         has_enough = negative.sum(axis=1) > np.maximum(negatives, positive.sum(axis=1))
         if margin is None:

@@ -36,6 +36,7 @@ class Tail(NamedTuple):
 class Found(NamedTuple):
     own: np.ndarray  # The scores of the named classes.
     # Matrices of the highest others, in any order. Padding has the count of classes, and -inf.
+    # A class that is left out is lower than each of them, or equal and later.
     columns: np.ndarray
     scores: np.ndarray
     bar: np.ndarray  # No class that is left out is higher. It is +inf if nothing is known.

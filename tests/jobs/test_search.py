@@ -147,7 +147,7 @@ def test_results_depend_on_neither_batches_nor_the_vector_path(mep, monkeypatch)
     h, w, _ = made("plain", 0, 100, 4000, 70)
     np.savez("in", h=h, w=w, y=(h @ w.T).argsort()[:, -9])
     results = set()
-    for rows, path in zip((100, 1, 7), loader.require().vector_paths * 3, strict=False):
+    for rows, path in zip((100, 16, 33), loader.require().vector_paths * 3, strict=False):
         monkeypatch.setenv("MEP_VECTOR_PATH", path)
         job = f"in.npz:h --dot :w --labels :y --margin 1 --sparse 8 --chunk-rows {rows}"
         mep(f"project {job} --kernel direct -o t.npz")
