@@ -57,8 +57,8 @@ def bench(
         bool,
         typer.Option(
             "--embeddings",
-            help="Time --dot --sparse against the bare product, and linear_loss against a "
-            "cross-entropy head.",
+            help="Time commands with --dot against the bare product and any faiss, and "
+            "linear_loss against a cross-entropy head.",
         ),
     ] = False,
     fit: Annotated[

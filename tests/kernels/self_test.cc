@@ -22,7 +22,7 @@
 namespace mep {
 extern const VectorPath path_emulated64;
 extern const Searcher search_emulated64, search_avx512;
-}
+}  // namespace mep
 
 namespace {
 
@@ -140,14 +140,29 @@ bool ascent_converges(mep::Ascend ascend, int64_t classes, int64_t width) {
       const float* row = &x[i / classes * width];
       products[i] = std::inner_product(row, row + width, &weights[i % classes * stride], 0.f);
     }
-    mep_ascent state{given.data(), centre.data(), scale.data(), weights.data(),   biases.data(),
-                     rows.data(),  ones.data(),   ones.data(),  positives.data(), starts.data(),
-                     ids.data(),   duals.data(),  width,        stride,           classes, 1, 1};
+    mep_ascent state{given.data(),
+                     centre.data(),
+                     scale.data(),
+                     weights.data(),
+                     biases.data(),
+                     rows.data(),
+                     ones.data(),
+                     ones.data(),
+                     positives.data(),
+                     starts.data(),
+                     ids.data(),
+                     duals.data(),
+                     width,
+                     stride,
+                     classes,
+                     1,
+                     1};
     std::vector<int32_t> new_ids(2 * ids.size() + kRoom * kRows);
     std::vector<float> new_duals(new_ids.size());
-    mep_review review{rows.data(),  products.data(), biases.data(),  nullptr,          nullptr,
-                      nullptr,      leads.data(),    losses.data(),  rest.data(),      sizes.data(),
-                      new_ids.data(), new_duals.data(), kRows,       classes,          kRoom, 0.3f};
+    mep_review review{rows.data(), products.data(), biases.data(),  nullptr,
+                      nullptr,     nullptr,         leads.data(),   losses.data(),
+                      rest.data(), sizes.data(),    new_ids.data(), new_duals.data(),
+                      kRows,       classes,         kRoom,          0.3f};
     // Every other round gets only each row's list, and the highest few outside it.
     constexpr int64_t kLength = 3;
     std::vector<float> own, highest, bars;
@@ -159,7 +174,8 @@ bool ascent_converges(mep::Ascend ascend, int64_t classes, int64_t width) {
         own.push_back(std::exchange(all[ids[i]], all.back()).first);
       }
       std::sort(all.rbegin(), all.rend());
-      for (int k = 0; k < kLength; ++k) highest.push_back(all[k].first), others.push_back(all[k].second);
+      for (int k = 0; k < kLength; ++k)
+        highest.push_back(all[k].first), others.push_back(all[k].second);
       bars.push_back(all[kLength].first);
     }
     if (round % 2) {
@@ -184,8 +200,19 @@ bool ascent_converges(mep::Ascend ascend, int64_t classes, int64_t width) {
 
 // Vectors that are made to break the search's bound.
 enum Trap {
-  kPlain, kNearTies, kAllEqual, kHugeVector, kHugeDimension, kFarFromZero, kUnlikeLengths,
-  kSubnormals, kLargestSums, kOneWay, kRuledOut, kNotFinite, kTraps
+  kPlain,
+  kNearTies,
+  kAllEqual,
+  kHugeVector,
+  kHugeDimension,
+  kFarFromZero,
+  kUnlikeLengths,
+  kSubnormals,
+  kLargestSums,
+  kOneWay,
+  kRuledOut,
+  kNotFinite,
+  kTraps
 };
 
 struct Contestants {
@@ -225,7 +252,8 @@ Contestants contestants(Trap trap, int64_t rows, int64_t classes, int64_t width)
         if (trap == kLargestSums) x[j] = i % 2 ? size : -size;
         // The first sets the step, and all the others are then rounded the same way.
         if (trap == kOneWay) x[j] = (i % 2 ? 1 : -1) * (j ? 1 : 1.7f + size / 5);
-        if (trap == kNotFinite && i % 4 == 1 && count == rows && j == 0) x[j] = i % 8 == 1 ? NAN : 3e38f;
+        if (trap == kNotFinite && i % 4 == 1 && count == rows && j == 0)
+          x[j] = i % 8 == 1 ? NAN : 3e38f;
       }
       if (trap == kLargestSums || trap == kOneWay) mix(x, width);
     }
@@ -233,9 +261,11 @@ Contestants contestants(Trap trap, int64_t rows, int64_t classes, int64_t width)
   };
   const std::vector<float> zeros(width), far(width, trap == kFarFromZero ? 1000 : 0);
   Contestants made{vectors(rows), vectors(classes), std::vector<float>(classes), far, far, zeros};
-  for (float& factor : made.balance) factor = trap == kPlain ? std::exp(normal(random_bits) / 4) : 1;
+  for (float& factor : made.balance)
+    factor = trap == kPlain ? std::exp(normal(random_bits) / 4) : 1;
   for (float& bias : made.bias) {
-    if (trap == kRuledOut) bias = random_bits() % 3 ? -INFINITY : random_bits() % 2 ? -3.4e38f : 1e6f;
+    if (trap == kRuledOut)
+      bias = random_bits() % 3 ? -INFINITY : random_bits() % 2 ? -3.4e38f : 1e6f;
   }
   return made;
 }
@@ -277,12 +307,30 @@ bool search_is_exact(const mep::Searcher& searcher, Trap trap, int64_t width, in
     if (posix_memalign(&packed, 64, size)) return false;
     const auto from = given.classes.begin() + first * width;
     const std::vector<float> part(from, from + count * width);
-    const mep_screen screen{part.data(), &given.bias[first], given.row_centre.data(),
-                            given.class_centre.data(), given.balance.data(), packed, width, count,
-                            first, sharpness};
-    const mep_search search{given.rows.data(), starts.data(), named.data(), own.data(), ids.data(),
-                            scores.data(), sizes.data(), bars.data(), credits.data(), errors.data(),
-                            tails.data(), mode == 1 ? lowest.data() : nullptr, rows, length};
+    const mep_screen screen{part.data(),
+                            &given.bias[first],
+                            given.row_centre.data(),
+                            given.class_centre.data(),
+                            given.balance.data(),
+                            packed,
+                            width,
+                            count,
+                            first,
+                            sharpness};
+    const mep_search search{given.rows.data(),
+                            starts.data(),
+                            named.data(),
+                            own.data(),
+                            ids.data(),
+                            scores.data(),
+                            sizes.data(),
+                            bars.data(),
+                            credits.data(),
+                            errors.data(),
+                            tails.data(),
+                            mode == 1 ? lowest.data() : nullptr,
+                            rows,
+                            length};
     const bool ran = searcher.pack(screen, 0, count) && searcher.search(screen, search);
     std::free(packed);
     if (!ran) return false;
@@ -292,7 +340,9 @@ bool search_is_exact(const mep::Searcher& searcher, Trap trap, int64_t width, in
     if (bars[r] == INFINITY) continue;
     std::vector<std::pair<float, int32_t>> all, found;  // The highest sort first.
     for (int32_t c = 0; c < classes; ++c) {
-      all.push_back({-fixed_score(&given.rows[r * width], &given.classes[c * width], width, given.bias[c]), c});
+      all.push_back(
+          {-fixed_score(&given.rows[r * width], &given.classes[c * width], width, given.bias[c]),
+           c});
       if (mode == 1 && -all[c].first < lowest[r]) return false;
     }
     for (int64_t i = starts[r]; i < starts[r + 1]; ++i) {
@@ -300,7 +350,8 @@ bool search_is_exact(const mep::Searcher& searcher, Trap trap, int64_t width, in
     }
     std::sort(all.begin(), all.end());
     while (!all.empty() && all.back().first == INFINITY) all.pop_back();
-    for (int64_t i = 0; i < sizes[r]; ++i) found.push_back({-scores[r * length + i], ids[r * length + i]});
+    for (int64_t i = 0; i < sizes[r]; ++i)
+      found.push_back({-scores[r * length + i], ids[r * length + i]});
     std::sort(found.begin(), found.end());
     if (sizes[r] != std::min<int64_t>(length, all.size())) return false;
     if (!std::equal(found.begin(), found.end(), all.begin())) return false;
@@ -375,7 +426,8 @@ int main() {
     }
   }
   std::vector<const mep::Searcher*> searchers = {&mep::search_emulated64};
-  for (auto* path = mep::vector_paths(); path->searcher; ++path) searchers.push_back(path->searcher);
+  for (auto* path = mep::vector_paths(); path->searcher; ++path)
+    searchers.push_back(path->searcher);
 #if defined(__x86_64__)
   if (mep::find_vector_path("avx512").name) searchers.push_back(&mep::search_avx512);  // No VNNI.
 #endif
@@ -383,7 +435,9 @@ int main() {
     for (const int64_t width : {1, 2, 3, 7, 16, 33, 128, 131, 200, 1027}) {
       for (int turn = 0; turn < 3 * kTraps; ++turn) {
         const bool ok = search_is_exact(*searchers[s], Trap(turn / 3), width, turn % 3);
-        if (!ok) std::printf("search %d: width %d, trap %d, mode %d\n", int(s), int(width), turn / 3, turn % 3);
+        if (!ok)
+          std::printf("search %d: width %d, trap %d, mode %d\n", int(s), int(width), turn / 3,
+                      turn % 3);
         ++(ok ? passed : failed);
       }
     }

@@ -28,7 +28,8 @@ MEP_INLINE V compress(V v, uint64_t bits) {
   static constexpr struct Orders {
     uint64_t lanes[256] = {};  // A byte for each.
     constexpr Orders() {
-      for (int set = 1; set < 256; ++set) lanes[set] = lanes[set & (set - 1)] << 8 | __builtin_ctz(set);
+      for (int set = 1; set < 256; ++set)
+        lanes[set] = lanes[set & (set - 1)] << 8 | __builtin_ctz(set);
     }
   } kOrders;
   const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(kOrders.lanes[bits]));
@@ -52,8 +53,12 @@ class Contest {
  public:
   // A list is narrowed once it is longer than this. In wider vectors more classes come within the
   // bound of the bar, and an exact score that is taken too early costs more.
-  static int64_t limit(int64_t k, int64_t width) { return k * min<int64_t>(6 + width / 64, 24) + 16; }
-  static int64_t room(int64_t k, int64_t width) { return round_up(limit(k, width) + 2 * MEP_PANEL, 16); }
+  static int64_t limit(int64_t k, int64_t width) {
+    return k * min<int64_t>(6 + width / 64, 24) + 16;
+  }
+  static int64_t room(int64_t k, int64_t width) {
+    return round_up(limit(k, width) + 2 * MEP_PANEL, 16);
+  }
 
   // Takes up what earlier calls found. `memory` has three times `room`, and `scratch` has it once.
   void start(const mep_screen& screen, const mep_search& search, int64_t row, float* memory,
@@ -155,8 +160,8 @@ class Contest {
     bar_ = bar, has_changed_ = true;
   }
 
-  // Drops those that cannot reach the bar, once that is lifted. Any tail takes them at the middle of
-  // their bounds.
+  // Drops those that cannot reach the bar, once that is lifted. Any tail takes them at the middle
+  // of their bounds.
   MEP_INLINE void drop() {
     const float bar = max(bar_, -__FLT_MAX__);
     if (const float sharpness = screen_->sharpness) {

@@ -1,7 +1,7 @@
 // Rounds vectors to small integers, and notes how far that can move their products. See screen.h.
 //
-// A *group* is as many vectors as there are lanes, each in its own lane: a few facts about them, and
-// then their integers in 32-bit *words*, four bytes or two shorts to a word.
+// A *group* is as many vectors as there are lanes, each in its own lane: a few facts about them,
+// and then their integers in 32-bit *words*, four bytes or two shorts to a word.
 #pragma once
 
 #include <cstdlib>
@@ -17,10 +17,11 @@ using VI = Single::VI;
 constexpr int kLanes = Single::kLanes;
 constexpr float kInf = Single::kInf;
 constexpr float kRounding = 0x1p-24f;  // The relative error of one operation on floats.
-constexpr float kToWhole = 0x1.8p23f;  // A sum with it is rounded to a whole number, in its last bits.
+constexpr float kToWhole =
+    0x1.8p23f;  // A sum with it is rounded to a whole number, in its last bits.
 
-// Lengths count as no less than the first, which covers all that underflows. A vector that is longer
-// than the second might overflow, and has no bound.
+// Lengths count as no less than the first, which covers all that underflows. A vector that is
+// longer than the second might overflow, and has no bound.
 constexpr float kShortest = 0x1p-50f, kLongest = 0x1p50f;
 
 enum Fact {

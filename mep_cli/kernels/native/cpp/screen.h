@@ -4,8 +4,9 @@
 //
 //     |score - (h'.w' + offset(h) + offset(w))| <= spread(h) spread(w) + slack(h)
 //
-// The slack covers float32's own rounding, in the score and in the offsets. A class whose upper bound
-// is below the row's bar is dropped while its sum is in a register. The others go to contest.h.
+// The slack covers float32's own rounding, in the score and in the offsets. A class whose upper
+// bound is below the row's bar is dropped while its sum is in a register. The others go to
+// contest.h.
 #pragma once
 
 #include "contest.h"
@@ -62,7 +63,7 @@ class Screen {
   // The sums of so many rows and groups of classes fill the registers. Those groups are a *panel*.
   static constexpr int kRows = kLanes == 16 ? 8 : 4, kGroups = kLanes == 16 ? 3 : 2;
   static constexpr int kPanel = kGroups * kLanes;
-  static constexpr int kBlock = 128;  // So many rows share a pass over the classes.
+  static constexpr int kBlock = 128;            // So many rows share a pass over the classes.
   static constexpr int kSummed = 256 * kPanel;  // A float may hold the tail of so many classes.
   // Of a score or a bound, for adding the bias. No length bounds that.
   static constexpr float kLastBits = 16 * kRounding;
@@ -109,7 +110,7 @@ class Screen {
  private:
   struct Row {
     float step, spread, offset, slack;
-    float cut;  // The bar, for upper bounds that lack the row's offset and slack.
+    float cut;     // The bar, for upper bounds that lack the row's offset and slack.
     float origin;  // The same without the slack, from which the tail is measured.
   };
 
@@ -140,8 +141,12 @@ class Screen {
       const int lane = r % kLanes;
       if (!lane) packer_.pack(search_.embeddings, first + r, search_.rows, group);
       Row& row = block_->rows[r];
-      row = {group[kStep][lane], group[kSpread][lane], group[kOffset][lane] + of_centres,
-             roundings * group[kLength][lane] * longest, kInf, kInf};
+      row = {group[kStep][lane],
+             group[kSpread][lane],
+             group[kOffset][lane] + of_centres,
+             roundings * group[kLength][lane] * longest,
+             kInf,
+             kInf};
       block_->extras[r] = kExtra == Extra::kLowest ? Single::floats(kInf) : VF{};
       if (r >= count) continue;
       block_->contests[r].start(screen_, search_, first + r, lists_.data + r * room, scratch_.data);

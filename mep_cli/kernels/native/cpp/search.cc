@@ -1,4 +1,5 @@
-// The search of one vector path. The build compiles this file once for each, and once more for VNNI.
+// The search of one vector path. The build compiles this file once for each, and once more for
+// VNNI.
 #include "screen.h"
 #include "task.h"
 
