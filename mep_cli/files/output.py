@@ -113,7 +113,8 @@ class Output:
         if self._uncached:
             self._uncached.flush()
 
-    def close(self) -> None:
+    def stop(self) -> None:
+        """Whatever has not been flushed is dropped."""
         if self._uncached:
             self._uncached.close()
 
@@ -170,7 +171,7 @@ def _to_file(name: str, flag: str, sync_folder: bool) -> Iterator[Output]:
             if older:
                 copy_access(path, older, descriptor)
         output = Output(descriptor, name, flag, can_rewrite=True)
-        stack.callback(output.close)
+        stack.callback(output.stop)
         yield output
         with writing(name, flag):
             output.flush()

@@ -104,13 +104,17 @@ class Ascent:
             starts = state.lists.starts[first : rows[-1] + 2]
             named = state.lists.ids[starts[0] : starts[-1]]
             sought = Sought(values.take(state.places[rows], 0), starts - starts[0], named, length)
-            found = screen(sought, 1, floors(rows, sought))
+            found = screen.search(sought, 1, floors(rows, sought))
             if not (is_found := found.bar < np.inf).all():
                 rows, found = rows[is_found], found.of_rows(sought, is_found)
             return rows, *native.review(state, rows, found, biases, room, slack)
 
         with ThreadPoolExecutor(usable_cores()) as pool:
-            yield from pool.map(review, range(0, count, _SCREENED_ROWS))
+            parts = pool.map(review, range(0, count, _SCREENED_ROWS))
+            yield (first := next(parts))
+            if 4 * len(first[0]) >= min(count, _SCREENED_ROWS):  # Or else it does not pay.
+                yield from parts
+            pool.shutdown(cancel_futures=True)
 
     def _parts(self, room: int, slack: float) -> Iterator[_Part]:
         state, is_left = self.state, np.ones(len(self.state.places), bool)

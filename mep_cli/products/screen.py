@@ -7,7 +7,7 @@ import ctypes
 import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import Final, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from mep_cli.rules.dtypes import FLOAT32, aligned_empty
 T = TypeVar("T")
 
 _PANEL, _EXACT_COST, _WIDEST = 48, 16, 2**15  # As in cpp/mep.h.
+_PLAIN: Final = "C_CONTIGUOUS", "ALIGNED"
 _MOST_BALANCE = 2.0**20
 _SAMPLE, _RUNS = 512, 16  # So many vectors show where all lie. A file gives them in so many runs.
 _TILE = 2**19  # Numbers that a thread takes from a file, or packs, at a time.
@@ -81,8 +82,8 @@ class _Packed:
     def __init__(
         self, screen: "Screen", frame: _Frame, start: int, stop: int, threads: int
     ) -> None:
-        vectors = np.ascontiguousarray(screen.vectors[start:stop])
-        bias = None if screen.bias is None else np.ascontiguousarray(screen.bias[start:stop])
+        vectors = np.require(screen.vectors[start:stop], None, _PLAIN)
+        bias = None if screen.bias is None else np.require(screen.bias[start:stop], None, _PLAIN)
         count, width = vectors.shape
         packed = aligned_empty((count + _PANEL) * (2 * width + 24), np.dtype(np.uint8))
         self.vector_path = loader.require().vector_path()  # No other can read its integers.
@@ -108,12 +109,14 @@ class _Packed:
 class _Progress:
     """What a search has found so far. The arrays are those of `mep_search`."""
 
-    def __init__(self, sought: Sought, own: np.ndarray, classes: int) -> None:
+    def __init__(
+        self, sought: Sought, own: np.ndarray, classes: int, floors: np.ndarray | float
+    ) -> None:
         count, length = len(sought.embeddings), sought.length
         self.sought, self.own, self._classes = sought, own, classes
         self.ids = np.empty((count, length), np.int32)
         self.scores = np.empty((count, length), FLOAT32)
-        self.sizes, self.bars = np.zeros(count, np.int32), np.full(count, -np.inf, FLOAT32)
+        self.sizes, self.bars = np.zeros(count, np.int32), np.full(count, floors, FLOAT32)
         # Enough for a start, and for a clump of near copies.
         self.credits = np.full(count, _EXACT_COST * (6 * length + 64 + classes // 256))
         self.errors, self.tails = np.zeros(count, FLOAT32), np.zeros(count)
@@ -179,30 +182,38 @@ class Screen:
         # Until it has seen so many rows, it gives all up. Packing takes as long as a few products.
         self._worth_it_from = _FEWEST_ROWS if isinstance(vectors, np.ndarray) else 0
 
-    def __call__(
-        self, sought: Sought, threads: int | None = None, floors: np.ndarray | None = None
-    ) -> Found:
-        """Classes below their row's floor are left out. A floor of +inf gives the row up."""
-        sought = sought._replace(embeddings=np.ascontiguousarray(sought.embeddings))
-        (count, width), threads = sought.embeddings.shape, threads or usable_cores()
-        progress = _Progress(sought, np.zeros(len(sought.named), FLOAT32), len(self.vectors))
-        if floors is not None:
-            progress.bars[:] = floors
+    def __call__(self, sought: Sought) -> Found:
+        """It rests while it does not pay. That goes by the order of the calls."""
+        count = len(sought.embeddings)
         self._rows += count
         if self._rows < self._worth_it_from:
-            progress.bars[:] = np.inf
-        else:
-            search = self._search_file if isinstance(self.vectors, Stack) else self._search_held
-            search(progress, threads)
-            lost = np.count_nonzero(progress.bars == np.inf)
-            self._debt = self._debt / 2 + lost - 3 * (count - lost)
-            if self._debt > _MOST_DEBT:
-                self._held, self._debt, self._worth_it_from = None, 0, self._rows + _REST * count
+            return self._found(
+                _Progress(sought, np.zeros(len(sought.named), FLOAT32), len(self.vectors), np.inf)
+            )
+        lost = np.count_nonzero((found := self.search(sought, usable_cores())).bar == np.inf)
+        self._debt = self._debt / 2 + lost - 3 * (count - lost)
+        if self._debt > _MOST_DEBT:
+            self._held, self._debt, self._worth_it_from = None, 0, self._rows + _REST * count
+        return found
+
+    def search(self, sought: Sought, threads: int, floors: np.ndarray | float = -np.inf) -> Found:
+        """Classes below their row's floor are left out, and a floor of +inf gives the row up.
+
+        Once the classes are packed it changes nothing, so several threads may call it.
+        """
+        sought = sought._replace(embeddings=np.require(sought.embeddings, None, _PLAIN))
+        own = np.zeros(len(sought.named), FLOAT32)
+        progress = _Progress(sought, own, len(self.vectors), floors)
+        search = self._search_file if isinstance(self.vectors, Stack) else self._search_held
+        search(progress, threads)
+        return self._found(progress)
+
+    def _found(self, progress: _Progress) -> Found:
         tail = None
         if self.sharpness:
-            # The errors are bounds, for roundings that all point one way. After the mixing, they
-            # point anywhere. All classes share the row's, and this is four of its deviations.
-            errors = progress.errors * min(1, 2 / width**0.5) * self.sharpness
+            # The errors are bounds, for roundings that all point one way. After the mixing they
+            # point anywhere. Even if all the classes share one, this is four of its deviations.
+            errors = progress.errors * min(1, 8 / self.vectors.shape[1]) ** 0.5 * self.sharpness
             tail = Tail(progress.tails, np.exp2(errors.clip(0, 99)) - 1)
         return Found(progress.own, *progress.padded(), progress.bars, progress.lowest, tail)
 
@@ -224,7 +235,10 @@ class Screen:
     def _search_file(self, progress: _Progress, threads: int) -> None:
         """Each thread reads and packs some of the tiles, and searches them at once."""
         frame, classes = _Frame.of(progress.sought.embeddings, self.vectors), len(self.vectors)
-        others = [_Progress(progress.sought, progress.own, classes) for _ in range(threads - 1)]
+        others = [
+            _Progress(progress.sought, progress.own, classes, progress.bars)
+            for _ in range(threads - 1)
+        ]
         starts = iter(range(0, classes, self.tile))
 
         def search(own: _Progress) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from typing import Protocol
 
 import numpy as np
@@ -95,11 +95,15 @@ class Batches:
         self.marker.mark(aligned, rows, sides)
         if not matrix:
             return stored, list(self._of_scores(floats, sides))
-        tiles = self._of_embeddings(floats.filled(width).padded(width), sides, self._rows)
+        vectors = floats.filled(width).padded(width)
+        shortlists, tiles = self._of_embeddings(vectors, sides, self._rows)
         is_at_hand = matrix.is_held or self._is_on_a_device
-        if is_at_hand and (self._lengths or len(rows) <= matrix.tile_rows):
-            tiles = chain(list(islice(tiles, 1)), tiles)  # While the last batch is being solved.
-        return stored, tiles
+        # What is listed here is made while the last batch is being solved.
+        if is_at_hand and self._lengths and len(rows) <= shortlist.ROWS:
+            shortlists = list(shortlists)
+        elif is_at_hand and not self._lengths and len(rows) <= matrix.tile_rows:
+            tiles = list(tiles)
+        return stored, chain(shortlists, tiles)
 
     def _note_widths(self, rows: Lists) -> None:
         if (absent := rows.absent) is not None:  # A null row has no length to differ in.
@@ -126,29 +130,40 @@ class Batches:
 
     def _of_embeddings(
         self, vectors: np.ndarray, sides: dict[str, Lists], first_row: int
-    ) -> Iterator[Chunk]:
-        matrix, left = self._inputs.matrix, np.arange(len(vectors))
-        other = self._inputs.against
+    ) -> tuple[Iterable[Chunk], Iterable[Chunk]]:
+        """The shortlists, and then whole rows for all that those have left."""
+        matrix, other, is_left = (
+            self._inputs.matrix,
+            self._inputs.against,
+            np.ones(len(vectors), bool),
+        )
         assert matrix
 
         def sides_of(rows: np.ndarray) -> dict[str, Lists]:
             is_all = len(rows) == len(vectors)
             return {use: side if is_all else side.of_rows(rows) for use, side in sides.items()}
 
-        for length in self._lengths:
-            tried, left = left, left[:0]
-            for rows in _split(tried, shortlist.rows_at_a_time(length)):
-                chunk = self._shortlisted(rows, vectors[rows], sides_of(rows), first_row, length)
-                left = np.append(left, np.setdiff1d(rows, chunk.rows if chunk else left[:0]))
-                yield from [chunk] if chunk and len(chunk.rows) else []
-        for tile in _split(left, matrix.tile_rows):
-            products = self._multiply(matrix.scaled(vectors[tile]))
-            theirs = other.multiply(other.scaled(vectors[tile])) if other else None
-            for start in range(0, len(tile), matrix.chunk_rows):
-                rows = tile[part := slice(start, start + matrix.chunk_rows)]
-                chunk = self._chunk(rows, products[part], sides_of(rows), first_row)
-                chunk = chunk if theirs is None else replace(chunk, against=theirs[part])
-                yield replace(chunk, embeddings=vectors[rows])
+        def shortlists() -> Iterator[Chunk]:
+            for length in self._lengths:
+                for rows in _split(np.flatnonzero(is_left), shortlist.rows_at_a_time(length)):
+                    chunk = self._shortlisted(
+                        rows, vectors[rows], sides_of(rows), first_row, length
+                    )
+                    if chunk and len(chunk.rows):
+                        is_left[chunk.rows] = False
+                        yield chunk
+
+        def whole_rows() -> Iterator[Chunk]:
+            for tile in _split(np.flatnonzero(is_left), matrix.tile_rows):
+                products = self._multiply(matrix.scaled(vectors[tile]))
+                theirs = other.multiply(other.scaled(vectors[tile])) if other else None
+                for start in range(0, len(tile), matrix.chunk_rows):
+                    rows = tile[part := slice(start, start + matrix.chunk_rows)]
+                    chunk = self._chunk(rows, products[part], sides_of(rows), first_row)
+                    chunk = chunk if theirs is None else replace(chunk, against=theirs[part])
+                    yield replace(chunk, embeddings=vectors[rows])
+
+        return shortlists(), whole_rows()
 
     def _shortlisted(
         self,

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from scipy.special import softmax
 
+from mep_cli import project_batch
 from mep_cli.kernels.native import loader
 from mep_cli.products.screen import Screen
 from mep_cli.products.sought import Sought
@@ -78,7 +79,7 @@ def test_a_row_gets_its_exact_highest_or_is_given_up(trap, seed, width, monkeypa
         for vectors, threads in ((w, 1), (w, 3), (on_disk(w), 3)):
             screen = Screen(vectors, bias)
             screen.tile = 480
-            found = screen(sought, threads)
+            found = screen.search(sought, threads)
             ok = found.bar < np.inf
             assert ok.all() or trap not in ("plain", "many copies", "unlike lengths") or width == 1
             np.testing.assert_array_equal(np.sort(found.columns[ok]), np.sort(order[ok, :length]))
@@ -134,11 +135,29 @@ def test_probabilities_are_within_a_thousandth(sharpness, mep):
     np.testing.assert_allclose(pq.read_table("p.parquet")["probability"], wanted, rtol=1e-3)
 
 
+def test_probabilities_of_vectors_with_one_dimension(mep):
+    """One mixing would make all their dimensions equal, and so all their rounding errors."""
+    rng = np.random.default_rng(0)
+    w = np.float32(np.tile(np.vstack([8 * np.eye(128), -8 * np.eye(128)]), (128, 1)))
+    h = np.float32(np.eye(128)[rng.integers(128, size=256)] * rng.uniform(-12, 12, (256, 1)))
+    np.savez("in", h=h, w=w, b=(bias := np.float32(rng.normal(0, 0.3, len(w)))))
+    mep("predict in.npz:h --dot :w --bias :b -o p.parquet")
+    wanted = softmax(np.float64(h) @ w.T + bias, axis=1).max(axis=1)
+    np.testing.assert_allclose(pq.read_table("p.parquet")["probability"], wanted, rtol=1e-3)
+
+
+def test_a_class_matrix_at_any_address():
+    h, w, _ = made("plain", 0, 20, 4000, 8)
+    odd = np.frombuffer(b"\0" + w.tobytes(), "f4", offset=1).reshape(w.shape)
+    found = project_batch({"h": h}, "h", top=1, margin=0.1, dot=odd, sparse=4)
+    np.testing.assert_array_equal(found["target_ids"], np.argsort(-h @ w.T)[:, :4])
+
+
 def test_the_tail_of_a_matrix_on_disk_is_summed_over_its_threads():
     h, w, bias = made("plain", 1, 20, 3000, 24)
     screen = Screen(on_disk(w), bias, temperature=2)
     screen.tile = 96
-    found = screen(Sought(h, np.zeros(21, int), np.empty(0, np.int32), 5), 3)
+    found = screen.search(Sought(h, np.zeros(21, int), np.empty(0, np.int32), 5), 3)
     odds = np.exp((np.float64(h) @ w.T + bias - found.bar[:, None]) / 2)
     np.testing.assert_allclose(found.tail.odds, np.sort(odds)[:, :-5].sum(axis=1), rtol=1e-3)
 

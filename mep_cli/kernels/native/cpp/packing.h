@@ -90,6 +90,7 @@ class Packer {
   Packer(const mep_screen& screen, Side side)
       : width_(screen.width),
         is_rows_(side == Side::kRows),
+        jitters_(screen.sharpness != 0),
         centre_(is_rows_ ? screen.row_centre : screen.class_centre),
         other_centre_(is_rows_ ? screen.class_centre : screen.row_centre),
         centre_length_(__builtin_sqrtf(dot(centre_, centre_, width_)) + kShortest),
@@ -113,6 +114,7 @@ class Packer {
     for (int i = 0; i < kLanes; ++i) from[i] = vectors + min(first + i, count - 1) * width_;
     centre(from, group);
     mix();
+    if (jitters_) jitter();
     round(group);
   }
 
@@ -163,6 +165,15 @@ class Packer {
     }
   }
 
+  // A tail relies on rounding errors that point anywhere. Equal numbers would all have one error,
+  // and mixing makes those of a vector with a single dimension. So each gets a factor of its own.
+  MEP_INLINE void jitter() const {
+    for (int64_t j = 0; j < width_; ++j) {
+      const float factor = 1 + float(uint64_t(j * j) * 0x9e3779b97f4a7c15 >> 44) * 0x1p-23f;
+      x_[j] *= is_rows_ ? factor : 1 / factor;
+    }
+  }
+
   MEP_INLINE void round(VF* group) const {
     const VF* x = x_.data;
     VF squares{}, largest{}, errors{};
@@ -198,7 +209,7 @@ class Packer {
   }
 
   const int64_t width_;
-  const bool is_rows_;
+  const bool is_rows_, jitters_;
   const float *const centre_, *const other_centre_;
   const float centre_length_;
   const float usual_error_;  // Of rounding a vector, over its length.
