@@ -214,6 +214,11 @@ _STATS = Flags(
         help="Write a table with a line for each row: its number, the other columns, its gap, "
         "its best negative, and whether it flips.",
     ),
+    classes=Option(
+        metavar="OUT",
+        help="Write a table with a line for each class: its rows, precision, recall and F1, and "
+        "what it is most often taken for.",
+    ),
     plot=Option(
         metavar="FILE", help="Save the chart as .png, .svg or .pdf (needs the plot extra)."
     ),
@@ -234,7 +239,7 @@ def stats(
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> int:
-    """Show how far positives lead now, to choose a margin and to find wrong labels.
+    """Measure the scores, and show how far positives lead, to choose a margin.
 
     It needs one option that names the positives. A SRC is written like SCORES, or as :NAME for a
     column or an array of the same file.
@@ -254,13 +259,12 @@ def stats(
     if dry_run:
         return reports.say_plan(report, json, quiet)
     # A table that is piped leaves standard error to the report.
-    with redirect_stdout(sys.stderr if is_standard_output(asked.rows or "") else sys.stdout):
+    written = [path for path in (asked.plot, asked.rows, asked.classes) if path]
+    with redirect_stdout(sys.stderr if any(map(is_standard_output, written)) else sys.stdout):
         if json:
             printing.say_json(report)
         else:
             reports.say_stats(report)
-            wrote = [
-                Note(f"Wrote {path}.") for path in (asked.plot, asked.rows) if path and path != "-"
-            ]
+            wrote = [Note(f"Wrote {path}.") for path in written if path != "-"]
             printing.say_notes([*report["notes"], *wrote], quiet)
     return printing.status_of(report)

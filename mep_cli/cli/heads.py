@@ -11,6 +11,8 @@ from mep_cli.cli import printing, reports
 from mep_cli.cli.flags import Flags, Narrowed
 from mep_cli.files.paths import is_standard_output
 from mep_cli.job.options import (
+    AnswerOptions,
+    ExampleOptions,
     FitOptions,
     HeadOptions,
     NamingOptions,
@@ -51,7 +53,19 @@ _LABELS_OF_FIT = o.NAMING.only(
         help="Integers or strings, one or several a row. null, -1 and -100 are no label.",
     ),
 )
+_EXAMPLES = Flags(
+    weights=Option(metavar="SRC", help="A weight for each row. 0 skips it."),
+    split_by=Option(
+        metavar="SRC", help="A key for each row, such as a patient. Its rows are held out together."
+    ),
+)
 _FIT = Flags(
+    tags=Option("--tags", help="Each row's labels are a set of tags, which may be empty."),
+    rows=Option(
+        metavar="OUT",
+        help="Write a table in which each row is judged by a head that never saw it. The lowest "
+        "gaps may be wrong labels.",
+    ),
     penalty=Option(
         metavar="P",
         help="How strongly the head is held to the class means. By default it is chosen on "
@@ -69,6 +83,7 @@ def fit(
     *,
     naming: Annotated[NamingOptions, _LABELS_OF_FIT],
     all_splits: AllSplits = False,
+    examples: Annotated[ExampleOptions, _EXAMPLES],
     fitting: Annotated[FitOptions, _FIT],
     output: Annotated[
         str | None,
@@ -93,21 +108,36 @@ def fit(
     \b
     Examples:
       mep fit train.parquet:embedding --labels :intent -o head.safetensors
-      mep stats test.parquet:embedding --labels :intent --dot head.safetensors
+      mep fit train.parquet:embedding --labels :intent --split-by :user --rows doubts.csv
+      mep fit posts.parquet:embedding --labels :topics --tags -o tagger.safetensors
     """
-    from mep_cli.commands import heads as command
+    from mep_cli.commands import fit as command
     from mep_cli.job.parse import job_of
 
-    job = job_of("fit", embeddings, hints, naming)
+    job = job_of("fit", embeddings, hints, naming, examples=examples)
     with printing.progress_bar("Fitting", "rows", quiet) as progress:
         report = command.fit(job, fitting, output, run, all_splits, dry_run, progress)
     if dry_run:
         return reports.say_plan(report, json, quiet)
-    piped = is_standard_output(report["output"])
+    piped = any(map(is_standard_output, (report["output"], (fitting.rows or "").partition(":")[0])))
     printing.say_summary(report, partial(reports.say_fit, report), json, quiet, piped)
     return 0
 
 
+_ASKED = Flags(
+    top=Option(
+        metavar="K", min=1, help="Give lists of the K best classes and their probabilities."
+    ),
+    accuracy=Option(
+        metavar="A",
+        help="Answer only where the head is sure enough for this share of the answers to be right, "
+        "with 95% confidence. Other rows get null.",
+    ),
+    unknown=Option(
+        metavar="S",
+        help="Give null to rows that are like no known class. It costs this share of the others.",
+    ),
+)
 _ANSWERS = Flags(
     output=Option(
         "--output",
@@ -133,12 +163,7 @@ def predict(
     embeddings: Embeddings,
     *,
     head: Annotated[HeadOptions, _HEAD],
-    top: Annotated[
-        int | None,
-        Option(
-            metavar="K", min=1, help="Give lists of the K best classes and their probabilities."
-        ),
-    ] = None,
+    asked: Annotated[AnswerOptions, _ASKED],
     results: Annotated[OutputOptions, _ANSWERS],
     hints: o.FileHints,
     device: Annotated[str, o.DEVICE] = "auto",
@@ -146,14 +171,15 @@ def predict(
     json: o.Json = False,
     quiet: o.Quiet = False,
 ) -> int:
-    """Add each row's prediction, its probability and its gap to the input's other columns.
+    """Add each row's prediction, its probability, its gap and its score to the other columns.
 
-    The gap is the best score minus the second best.
+    The gap is the best score minus the second best. A head of tags gives lists.
 
     \b
     Examples:
       mep predict new.npy --dot head.safetensors --top 3 -o answers.parquet
       mep predict new.parquet:embedding --dot model.safetensors:head.weight -o - --to csv
+      mep predict new.parquet:embedding --dot head.safetensors --accuracy 0.99 --unknown 0.05
       mep predict shards/ --dot head.safetensors -o answers/ --resume
     """
     from mep_cli.commands import predict as command
@@ -162,11 +188,17 @@ def predict(
     job = job_of("predict", embeddings, hints, head=head)
     to_terminal = sys.stdout.isatty() and (results.output or embeddings).startswith(("-", ":"))
     with printing.progress_bar("Predicting", "rows", quiet or to_terminal) as progress:
-        report = command.predict(job, top, results, device, dry_run, progress)
+        report = command.predict(job, asked, results, device, dry_run, progress)
     if dry_run:
         return reports.say_plan(report, json, quiet)
     piped = is_standard_output(report["output"])
-    printing.say_summary(report, partial(reports.say_predict, report, piped), json, quiet, piped)
+    printing.say_summary(
+        report,
+        partial(reports.say_predict, report, piped, bool(asked.accuracy or asked.unknown)),
+        json,
+        quiet,
+        piped,
+    )
     return printing.status_of(report)
 
 
@@ -223,7 +255,7 @@ def repair(
       mep repair wrong.parquet:embedding --labels :intent --dot w.npy --bias b.npy --margin 1
       mep repair wrong.npy --labels right.npy --dot head.safetensors --margin 0.1 --keep seen.npy
     """
-    from mep_cli.commands import heads as command
+    from mep_cli.commands import repair as command
     from mep_cli.job.parse import job_of
 
     job = job_of("repair", embeddings, hints, naming, head=head)

@@ -15,7 +15,7 @@ _FOR_ROWS = {
     "What labels mean": "labels_are class_ids query_ids own_id min_grade ignore_label",
     "Scores from embeddings": "dot bias no_bias cosine scale",
     "The projection": "norm move bounds dtype on_invalid",
-    "The results": "output to levels sparse log_probs rows plot dry_run",
+    "The results": "output to levels sparse log_probs rows classes plot dry_run",
     "How files are read": (
         "header footer delimiter quote encoding no_end_marker integers pair_by_position"
     ),
@@ -23,9 +23,9 @@ _FOR_ROWS = {
     "Where it runs": "device kernel chunk_rows",
 }
 _FOR_HEADS = {
-    "The rows": "labels mask labels_are ignore_label all_splits keep give_way",
+    "The rows": "labels mask tags labels_are ignore_label weights split_by all_splits keep give_way",
     "The head": "dot bias no_bias scale class_ids margin penalty balanced tolerance seed",
-    "The results": "output to top dry_run",
+    "The results": "output to top accuracy unknown rows dry_run",
     **{
         title: _FOR_ROWS[title]
         for title in ("How files are read", "Folders of shards", "Where it runs")

@@ -15,6 +15,16 @@ _PROBLEMS = {
     "not_optimal": "is not the nearest row to its scores",
 }
 _BAR = 44
+_MEASURES = {
+    "micro_f1": "micro-F1",
+    "macro_f1": "macro-F1",
+    "sets_right": "sets right",
+    "recall_at_1": "recall@1",
+    "recall_at_5": "recall@5",
+    "recall_at_10": "recall@10",
+    "mrr_at_10": "MRR@10",
+    "ndcg_at_10": "nDCG@10",
+}
 
 
 def _shards(report: dict[str, Any]) -> str:
@@ -130,25 +140,38 @@ def _say_head(report: dict[str, Any], lines: list[str]) -> None:
 
 
 def _skipped(report: dict[str, Any]) -> str:
-    return (
-        f"; {skipped:,} skipped for want of a label" if (skipped := report["rows_skipped"]) else ""
-    )
+    skipped = report["rows_skipped"]
+    return f"; {skipped:,} skipped for want of a label or a weight" if skipped else ""
+
+
+def _doubted(low: dict[str, Any]) -> str:
+    labels = " and ".join(f"{label!r:.60}" for label in low["labels"])
+    return f"Doubted: row {low['row']} of {low['input']} has {labels}, but looks like {low['rival']!r:.60}"
 
 
 def say_fit(report: dict[str, Any]) -> None:
+    has_tags = "held_out_micro_f1" in report
     lines = [
-        f"Read {count(report['rows'], 'row')} of width {report['width']:,} in "
-        f"{report['classes']:,} classes from {report['input']}{_skipped(report)}"
+        f"Read {count(report['rows'], 'row')} of width {report['width']:,} "
+        f"{'with' if has_tags else 'in'} {report['classes']:,} {'tags' if has_tags else 'classes'} "
+        f"from {report['input']}{_skipped(report)}"
     ]
     if held := report["rows_held_out"]:
-        accuracy = f"Held-out accuracy is {report['held_out_accuracy']:.1%} on {count(held, 'row')}"
-        lines.append(f"{accuracy}, at penalty {report['penalty']:g}")
+        measure = "micro-F1" if has_tags else "accuracy"
+        share = report.get("held_out_micro_f1", report["held_out_accuracy"])
+        lines.append(
+            f"Held-out {measure} is {share:.1%} on {count(held, 'row')}, at penalty "
+            f"{report['penalty']:g}"
+        )
+    if answered := [f"{a['share']:.0%} at {a['accuracy']:g}" for a in report["answered"]]:
+        lines.append(f"With --accuracy, predict would answer {', '.join(answered)}")
     pairs = (
         f"{c['label']!r:.60} taken for {c['taken_for']!r:.60} ({c['rows']:,})"
         for c in report["confused"][:3]
     )
     if confused := ", ".join(pairs):
         lines.append(f"Most often confused: {confused}")
+    lines += map(_doubted, report.get("worst", [])[:3])
     lines.append(
         f"{'Converged' if report['converged'] else 'Did not converge'} on all rows: the duality "
         f"gap is {report['duality_gap'] / (report['objective'] or 1):.2%} of the objective, and "
@@ -176,7 +199,10 @@ def say_repair(report: dict[str, Any]) -> None:
     _say_head(report, lines)
 
 
-def say_predict(report: dict[str, Any], piped: bool) -> None:
+def say_predict(report: dict[str, Any], piped: bool, may_abstain: bool) -> None:
+    if may_abstain and (total := report["rows"]):
+        answered = report["rows_answered"]
+        say(f"Answered {answered:,} of {count(total, 'row')} ({answered / total:.1%}).", sys.stderr)
     where = "standard output" if piped else report["output"]
     rows = f"{count(report['rows'], 'row')} of {report['input']}{_shards(report)}"
     if report["device"]:
@@ -302,6 +328,10 @@ def say_stats(report: dict[str, Any]) -> None:
         (report.get("rows_out_of_bounds"), "leave the bounds"),
     ]
     say(f"{count(report['rows'], 'row')}{''.join(f'; {n:,} {why}' for n, why in aside if n)}.")
+    if keys := [key for key in report if key in _MEASURES]:
+        shares = [f"{report[key]:.2%}" for key in keys]
+        say_table([_MEASURES[key] for key in keys], [shares], ">" * len(keys))
+        say("")
     if not report["quantiles"]:
         return
     right, judged = report["rows_right"], report["rows"] - report["rows_skipped"]

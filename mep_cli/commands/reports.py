@@ -76,6 +76,15 @@ def check_apart(output: str | None, sources: Sources) -> None:
             )
 
 
+def check_distinct(outputs: Mapping[str, str | None]) -> None:
+    """Of a command's outputs, by their flags."""
+    taken: dict[str, str] = {}
+    for flag, path in outputs.items():
+        place = "-" if path and paths.is_standard_output(path) else path and paths.real(path)
+        if place and (other := taken.setdefault(place, flag)) != flag:
+            raise MepError(f"{other} and {flag} both write to {path}. Give one another name.")
+
+
 def gather_notes(notes: Iterable[Note], rows: int, skipped: int, invalid: int) -> list[Note]:
     """Each of a run's notes once, after a warning if it could do nothing with any row."""
     if 0 < rows == skipped:

@@ -1,22 +1,30 @@
-"""`stats --rows`: a table with a line for each row."""
+"""`--rows`, of `stats` and `fit`: a table with a line for each row."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from mep_cli.commands.reports import check_apart, check_distinct
 from mep_cli.files import lists
 from mep_cli.files.file import BATCH_BYTES, Column
-from mep_cli.plan.destination import Destination
+from mep_cli.files.scratch import Spool
+from mep_cli.plan.destination import Destination, parse_destination
+from mep_cli.plan.order import names_classes
 from mep_cli.plan.output import new_result, table_output
-from mep_cli.plan.plan import Plan
+from mep_cli.plan.plan import Plan, Reading
+from mep_cli.plan.sources import Sources
 from mep_cli.rows.chunk import Batch
 from mep_cli.rows.class_ids import ClassIds
 from mep_cli.rows.inputs import USES
 from mep_cli.rows.read import joined
 from mep_cli.rows.values import Lists, as_words
 from mep_cli.rules.dtypes import FLOAT64, is_float
+from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note
+from mep_cli.shards.outlet import Outlet, Write
 
 _INT64, _WORDS = np.dtype(np.int64), np.dtype(object)
 
@@ -51,14 +59,34 @@ def _lines_of_rows(batch: Batch) -> np.ndarray:
     return lines
 
 
+def rows_destination(
+    argument: str | None, sources: Sources, others: Mapping[str, str | None]
+) -> Destination | None:
+    """`others` has the command's other outputs, by their flags."""
+    if argument is None:
+        return None
+    destination = parse_destination(argument or None, None, is_dataset=False)
+    if not destination.path:
+        raise MepError("--rows needs the name of a file, or - for standard output.")
+    check_apart(destination.path, sources)
+    check_distinct({"--rows": destination.path, **others})
+    return replace(destination, is_for_all=sources.first.is_dataset)
+
+
+def class_names(plan: Plan) -> ClassIds | None:
+    """Those of a head, of `class_ids` or of the score columns."""
+    if plan.named.names and not (plan.classes.ids or plan.first.is_joined):
+        return ClassIds(plan.first.name, np.array(plan.named.names, object))
+    return plan.classes.ids
+
+
 class RowTable:
     """The part of the table that one file gives."""
 
-    def __init__(self, plan: Plan, destination: Destination) -> None:
-        self._plan, self._names, first = plan, plan.classes.ids, plan.first
-        if plan.named.names and not (self._names or first.is_joined):
-            self._names = ClassIds(first.name, np.array(plan.named.names, object))
-        of_rivals = self._names.at(slice(0)).dtype if self._names else _INT64
+    def __init__(self, plan: Plan, destination: Destination, of_rivals: np.dtype = _INT64) -> None:
+        """`of_rivals` counts only if the classes have no names yet."""
+        self._plan, self._names, first = plan, class_names(plan), plan.first
+        of_rivals = self._names.at(slice(0)).dtype if self._names else of_rivals
         if ids := plan.columns.get("ids"):
             self._names = None
             of_rivals = _INT64 if is_float(ids.dtype) or np.can_cast(ids.dtype, _INT64) else _WORDS
@@ -117,3 +145,72 @@ class RowTable:
             yield from self.output.placing.batches(
                 [own], [column.slice(start, step) for column in new]
             )
+
+
+def _has_integer_classes(plan: Plan) -> bool:
+    """As far as can be told before `fit` has seen the labels."""
+    if not (meaning := plan.marking.labels):
+        return not names_classes(plan.columns["mask"])
+    dtype, rules = plan.columns["labels"].dtype, meaning.rules
+    return not rules.class_label and (
+        dtype.kind in "iu" or (is_float(dtype) and rules.are != "names")
+    )
+
+
+class WaitingTable:
+    """For `fit`, which has the gaps only once all rows are read. The lines wait in TMPDIR."""
+
+    def __init__(self, destination: Destination) -> None:
+        self.outlet = Outlet(replace(destination, is_for_all=True))
+        self._notes: list[Note] = []
+        self._waiting: list[tuple[Write, int]] = []  # What writes each part, and its bytes.
+        self._places: list[
+            np.ndarray
+        ] = []  # For each line: its place among the fitted rows, or -1.
+
+    def for_file(self, plan: Plan) -> RowTable:
+        of_rivals = _INT64 if _has_integer_classes(plan) else _WORDS
+        return RowTable(plan, self.outlet.destination, of_rivals)
+
+    @cached_property
+    def _spool(self) -> Spool:
+        return Spool(str(self.outlet.destination.path))
+
+    def start(self, plan: Plan) -> Reading:
+        """For each file in turn."""
+        self._table = self.for_file(plan)
+        self._notes += self._table.notes
+        with self.outlet.writing(plan, self._table.output) as self._write:
+            return self._table.output.reading
+
+    def add(self, batch: Batch, fitted: np.ndarray, first: int) -> None:
+        """Those of its rows are `fitted`, in the places from `first` on."""
+        self._places.append(places := np.full(len(batch.rows), -1))
+        places[fitted] = first + np.arange(len(fitted))
+        for lines in self._table.lines(batch, ()):
+            with pa.ipc.new_stream(sink := pa.BufferOutputStream(), lines.schema) as writer:
+                writer.write(lines)
+            self._spool.write(memoryview(stream := sink.getvalue()))
+            self._waiting.append((self._write, stream.size))
+
+    def finish(self, gaps: np.ndarray, rivals: np.ndarray, classes: Sequence) -> list[Note]:
+        places, names, offset = np.concatenate(self._places), np.array(classes, object), 0
+        prefix = f"{name}_" if (name := self.outlet.destination.added_name) else ""
+        for write, size in self._waiting:
+            self._spool.read_at(offset, stream := memoryview(bytearray(size)))
+            lines, offset = pa.ipc.open_stream(stream).read_next_batch(), offset + size
+            own, places = places[: len(lines)], places[len(lines) :]
+            nulls, columns = (own < 0) | np.isnan(gaps[own]), lines.columns
+            gap, rival = (lines.schema.names.index(prefix + name) for name in ("gap", "rival"))
+            columns[gap] = lists.from_numpy(gaps[own], nulls)
+            columns[rival] = _as_type(lists.strings(names[rivals[own]], nulls), columns[rival].type)
+            write([pa.RecordBatch.from_arrays(columns, schema=lines.schema)])
+        self.outlet.finish()
+        return self._notes
+
+
+def _as_type(names: pa.Array, kind: pa.DataType) -> pa.Array:
+    try:
+        return names.cast(kind)
+    except pa.ArrowInvalid:
+        raise MepError("the labels are numbers in some shards only. Store them alike.") from None

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -11,15 +11,25 @@ import pyarrow as pa
 
 from mep_cli.checks.extremes import Extremes, Marked, out_of_bounds
 from mep_cli.checks.gaps import LADDER, Gaps
+from mep_cli.checks.ranks import DEPTH
 from mep_cli.commands.chart import check_chart, saving_chart
-from mep_cli.commands.reports import Report, check_apart, dry_run_report, gather_notes, with_matches
-from mep_cli.commands.row_table import RowTable
+from mep_cli.commands.class_table import format_of_table, write_classes
+from mep_cli.commands.measures import Measures, Measuring, has_classes, has_ranks
+from mep_cli.commands.reports import (
+    Report,
+    check_apart,
+    check_distinct,
+    dry_run_report,
+    gather_notes,
+    with_matches,
+)
+from mep_cli.commands.row_table import RowTable, rows_destination
 from mep_cli.commands.stages import overlapped
 from mep_cli.job.job import Job
 from mep_cli.job.options import StatsOptions
 from mep_cli.job.parse import check_margins
 from mep_cli.plan.describe import describe_output
-from mep_cli.plan.destination import parse_destination
+from mep_cli.plan.destination import Destination
 from mep_cli.plan.plan import Plan
 from mep_cli.plan.planner import open_plan
 from mep_cli.plan.sources import Sources
@@ -58,6 +68,7 @@ class Stats:
     # With `against`: the gaps of the rows that flip, and what each row's gap loses.
     flipped: Gaps
     lost: Gaps
+    measures: Measures = field(default_factory=Measures)
     counts: Counter[str] = field(default_factory=Counter)
     unseen: Counter[int | str] = field(default_factory=Counter)  # Labels that a head lacks.
     worst: list[Report] = field(default_factory=list)
@@ -73,6 +84,7 @@ class Stats:
         self.gaps.merge(other.gaps)
         self.flipped.merge(other.flipped)
         self.lost.merge(other.lost)
+        self.measures.merge(other.measures)
         self.counts += other.counts
         self.unseen += other.unseen
         self.worst = sorted(self.worst + other.worst, key=lambda low: low["gap"])[:_WORST]
@@ -140,6 +152,7 @@ def _measure(
     movement: Movement,
     plan: Plan,
     table: RowTable | None,
+    measuring: Measuring | None,
     batch: Batch,
 ) -> tuple[Stats, Iterable[pa.RecordBatch]]:
     stats, measured = Stats.empty(margins), []
@@ -148,6 +161,8 @@ def _measure(
         seen = Extremes.of(scores, marked, working_dtype(scores.dtype))
         (gaps, errors), counted = seen.gap(), ~seen.skipped & ~seen.invalid
         stats.gaps.add(gaps[counted], errors[counted])
+        if measuring:
+            measuring.add(stats.measures, chunk, marked, seen)
         stats.worst += [
             {"shard": plan.shard} | low
             for low in _lowest_rows(plan.classes.ids, batch, chunk, marked, seen)
@@ -173,10 +188,22 @@ def _measure(
     return stats, table.lines(batch, measured) if table else ()
 
 
+def _measuring(plan: Plan, sources: Sources, wants_classes: bool) -> Measuring | None:
+    if not (of_classes := has_classes(plan, sources)):
+        why = "needs --labels or --mask, and scores whose columns are the classes. Leave it out."
+        refuse(why, classes=wants_classes)
+    return (
+        Measuring(plan, sources.qrels, of_classes, wants_classes)
+        if has_ranks(sources.job)
+        else None
+    )
+
+
 def stats_file(
     margins: Sequence[float],
     asked: Movement,
     outlet: Outlet | None,
+    wants_classes: bool,
     sources: Sources,
     progress: Progress,
 ) -> Stats:
@@ -188,9 +215,15 @@ def stats_file(
         if outlet:
             table = RowTable(plan, outlet.destination)
             write = stack.enter_context(outlet.writing(plan, table.output))
-        cut = Cut(dtype=plan.inputs.dtype, move=movement.move, needs=Needs(low=movement.low))
+        measuring = _measuring(plan, sources, wants_classes)
+        has_tags = bool(plan.head and plan.head.has_tags)
+        needs = Needs(
+            low=movement.low, high=0 if has_tags else np.inf, ranked=DEPTH * bool(measuring)
+        )
+        cut = Cut(dtype=plan.inputs.dtype, move=movement.move, needs=needs)
         batches = plan.batches(cut, table.output.reading if table else None)
-        with overlapped(plan, batches, partial(_measure, margins, movement, plan, table)) as parts:
+        work = partial(_measure, margins, movement, plan, table, measuring)
+        with overlapped(plan, batches, work) as parts:
             for part, lines in parts:
                 stats.add(part)
                 if write:
@@ -200,7 +233,9 @@ def stats_file(
     stats.counts.update(batches.marker.counted)
     if isinstance(marker := batches.marker, LabelMarker):
         stats.unseen += marker.unseen.labels
-        stats.counts.update(unseen=marker.unseen.rows, skipped=-marker.unseen.rows)
+        stats.counts.update(
+            unseen=marker.unseen.rows, skipped=0 if has_tags else -marker.unseen.rows
+        )
     return stats
 
 
@@ -231,6 +266,7 @@ def _report(found: Stats, margins: Sequence[float], movement: Movement, job: Job
     gaps, counts = found.gaps, found.counts
     edges, heights = gaps.histogram(bins=20) if gaps.count else np.empty((2, 0))
     report: Report = {
+        **found.measures.report(),
         "rows": counts["rows"],
         "rows_skipped": counts["skipped"],
         "rows_invalid": counts["invalid"],
@@ -250,7 +286,7 @@ def _report(found: Stats, margins: Sequence[float], movement: Movement, job: Job
         if not gaps.count:
             fix = "Check the labels or, if they count its classes, add --labels-are positions."
             raise MepError(f"{unseen}, and no row has others. {fix}")
-        report["notes"].append(warning(f"{unseen}. Their rows count as wrong, and have no gap."))
+        report["notes"].append(warning(f"{unseen}. Their rows count as wrong."))
     if job.layout.lower_is_better:
         report["lower_is_better"] = True
     if movement.has_bounds:
@@ -274,6 +310,13 @@ def _check_options(job: Job, options: StatsOptions) -> None:
     check_margins(options.margin or [], job)
 
 
+def _dry_run(
+    destination: Destination | None, sources: Sources, wants_classes: bool, plan: Plan
+) -> Report:
+    _measuring(plan, sources, wants_classes)
+    return describe_output(RowTable(plan, destination).output) if destination else {}
+
+
 def stats(
     job: Job, options: StatsOptions, dry_run: bool = False, progress: Progress = no_progress
 ) -> Report:
@@ -283,30 +326,31 @@ def stats(
         sorted(set(options.margin or ())),
     )
     sources, found = locate(job), Stats.empty(margins)
-    destination = parse_destination(options.rows or None, None, is_dataset=False)
-    destination = replace(destination, is_for_all=sources.first.is_dataset)
-    if options.rows is not None and not destination.path:
-        raise MepError("--rows needs the name of a file, or - for standard output.")
-    check_apart(destination.path, sources)
+    others = {"--classes": options.classes, "--plot": options.plot}
+    destination = rows_destination(options.rows, sources, others)
+    if options.classes is not None:
+        format_of_table(options.classes)
+        check_apart(options.classes, sources)
+        check_distinct(others)
     check_chart(options.plot, sources)
     if dry_run:
         return dry_run_report(
-            sources,
-            lambda plan: (
-                describe_output(RowTable(plan, destination).output) if options.rows else {}
-            ),
+            sources, partial(_dry_run, destination, sources, bool(options.classes))
         )
     with (
         saving_chart(options.plot) as draw,
-        Outlet(destination) if options.rows else nullcontext() as outlet,
+        Outlet(destination) if destination else nullcontext() as outlet,
     ):
         # A table that lacked a shard would pass for the whole dataset's.
-        work = partial(stats_file, margins, movement, outlet)
-        failures, notes = read_all(sources, work, found.add, progress, needs_all=bool(outlet))
+        work = partial(stats_file, margins, movement, outlet, bool(options.classes))
+        needs_all = bool(outlet or options.classes)
+        failures, notes = read_all(sources, work, found.add, progress, needs_all)
         found.notes += notes
         report = _report(found, margins, movement, job) | {"failures": failures}
         report = with_matches(report, sources, found.counts)
         draw(found.gaps, report)
+        if options.classes:
+            write_classes(options.classes, found.measures.tally, found.measures.names)
         if outlet:
             outlet.finish()
     return report

@@ -1,13 +1,14 @@
 """The rows that a head is fitted on: each distinct one once, centred and scaled."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from mep_cli.heads.ascent import tiles
 from mep_cli.heads.state import ClassLists, Embeddings
+from mep_cli.heads.tags import with_between
 from mep_cli.rules.errors import MepError
 
 Scaling = Literal["common", "each"]  # One scale for all the columns, or a scale for each.
@@ -33,24 +34,30 @@ def _fingerprints(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _distinct(
-    values: np.ndarray, labels: ClassLists, rows: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Those rows in an order that depends on their content alone, and where each run of equal ones
-    starts. A copy of a training row would otherwise be held out, and flatter the head."""
+    values: np.ndarray, labels: ClassLists, keys: np.ndarray | None, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Those rows in an order that depends on their content alone, where each run of equal ones
+    starts, and for each run a number that it shares with all that have the same embedding."""
     random = np.random.default_rng(0)
     sums = np.einsum("ij,j->i", values, random.standard_normal(values.shape[1], np.float32))
-    _, keys, counts = np.unique(sums, return_inverse=True, return_counts=True)
+    _, prints, counts = np.unique(sums, return_inverse=True, return_counts=True)
+    tied = rows[counts[prints[rows]] > 1]  # Such a sum is quick, but a large column hides others.
+    finer = np.zeros(len(values), np.int64)
+    finer[tied] = _fingerprints(values, tied)
     of_classes = random.integers(2**40, size=labels.ids.max() + 1)
     marks = np.diff(np.append(0, np.cumsum(of_classes[labels.ids]))[labels.starts])
-    tied = rows[counts[keys[rows]] > 1]  # Such a sum is quick, but a large column hides the others.
-    marks[tied] += _fingerprints(values, tied)
-    rows = rows[np.lexsort((marks[rows], keys[rows]))]
-    is_copy = (keys[rows[1:]] == keys[rows[:-1]]) & (marks[rows[1:]] == marks[rows[:-1]])
-    suspects = np.flatnonzero(is_copy)
+    others = [marks] if keys is None else [keys, marks]
+    rows = rows[np.lexsort([each[rows] for each in (*others, finer, prints)])]
+
+    def are_like_the_last(*columns: np.ndarray) -> np.ndarray:
+        return np.all([each[rows[1:]] == each[rows[:-1]] for each in columns], axis=0)
+
+    suspects = np.flatnonzero(is_copy := are_like_the_last(prints, finer))
     for first, tile in tiles(values, rows[suspects], 0):
         own = suspects[first : first + len(tile)]
         is_copy[own] = (tile == values[rows[own + 1]]).all(axis=1)
-    return rows, np.flatnonzero(np.append(True, ~is_copy))
+    firsts = np.flatnonzero(np.append(True, ~(is_copy & are_like_the_last(*others))))
+    return rows, firsts, np.append(0, np.cumsum(~is_copy))[firsts]
 
 
 def _middle_and_reach(values: np.ndarray, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -141,30 +148,53 @@ def _spreads(
     return deviations * _inverse(filled / weights.sum()) ** 0.5
 
 
-@dataclass(frozen=True)
+class Labelled(NamedTuple):
+    """The rows as they are given."""
+
+    values: np.ndarray  # Finite float32 in C order.
+    labels: ClassLists  # No row has one twice.
+    weights: np.ndarray
+    class_weights: np.ndarray
+    keys: np.ndarray | None = None  # Numbers from 0. Rows that share one are held out together.
+    are_tags: bool = False  # If so, a row without labels counts too.
+
+
+@dataclass(frozen=True, kw_only=True)
 class Examples:
     scalings: dict[Scaling, Embeddings]  # Those that are worth a trial, the likelier first.
+    are_tags: bool  # If so, each row's labels end with one more class: see tags.py.
+    # For each example:
     places: np.ndarray
     labels: ClassLists
-    weights: np.ndarray  # Of each row, with its copies.
+    keys: np.ndarray | None
+    vectors: np.ndarray  # A number that is the same where the embedding is.
+    weights: np.ndarray  # With those of its copies.
     costs: np.ndarray  # The same, times the weight of its classes.
-    outliers: np.ndarray  # These rows have no part in the centre, the scale and the prior.
+
+    of_given: np.ndarray  # For each row that was given: its example, or -1.
+    outliers: np.ndarray  # These examples have no part in the centre, the scale and the prior.
     _shares: csr_array
     _sums: np.ndarray  # Of the centred rows of each class, by those shares.
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(
-        cls, values: np.ndarray, labels: ClassLists, weights: np.ndarray, class_weights: np.ndarray
-    ) -> "Examples":
+    def of(cls, given: Labelled) -> "Examples":
         """A row with no label, or with no weight, is left out."""
+        values, labels, weights, class_weights, keys, are_tags = given
+        if are_tags:
+            labels, class_weights = (
+                with_between(labels, len(class_weights)),
+                np.append(class_weights, 1),
+            )
         of_classes = np.bincount(labels.owners, class_weights[labels.ids], len(weights))
         costs = np.where(weights > 0, weights * of_classes / np.maximum(labels.sizes, 1), 0)
         rows = np.flatnonzero(costs)
         if (used := np.count_nonzero(np.bincount(labels.take(rows).ids))) < 2:
-            found = "one class" if used else "no class"
+            found = "one class" if used and not are_tags else "no class"
             raise MepError(f"a head needs two classes or more, but all the rows have {found}.")
-        rows, firsts = _distinct(values, labels, rows)
+        rows, firsts, vectors = _distinct(values, labels, keys, rows)
+        of_given = np.full(len(weights), -1)
+        of_given[rows] = np.arange(len(firsts)).repeat(np.diff(firsts, append=len(rows)))
         weights, costs = (np.add.reduceat(each[rows], firsts) for each in (weights, costs))
         places, labels = rows[firsts], labels.take(rows[firsts])
 
@@ -200,10 +230,27 @@ class Examples:
                     f"a row is over {_LONGEST_ROW:g} times as far from the middle as the others, "
                     "which is too far for float32. Mend or remove it."
                 )
-        return cls(scalings, places, labels, weights, costs, outliers, shares, sums)
+        return cls(
+            scalings=scalings,
+            are_tags=are_tags,
+            places=places,
+            labels=labels,
+            keys=None if keys is None else keys[places],
+            vectors=vectors,
+            weights=weights,
+            costs=costs,
+            of_given=of_given,
+            outliers=outliers,
+            _shares=shares,
+            _sums=sums,
+        )
 
     def __len__(self) -> int:
         return len(self.places)
+
+    def with_copies(self, rows: np.ndarray) -> np.ndarray:
+        """And all that have one of their embeddings, under another label or key."""
+        return np.flatnonzero(np.isin(self.vectors, self.vectors[rows], kind="table"))
 
     def prior(self, scaling: Scaling, without: np.ndarray) -> np.ndarray:
         """W0, with the biases as its last column: each class's mean, at a fixed length.

@@ -4,152 +4,51 @@
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 
-from mep_cli.heads.ascent import Ascent, Tools, tiles
-from mep_cli.heads.examples import Examples, Scaling
-from mep_cli.heads.held_out import Answers, calibrate, folds
-from mep_cli.heads.state import ClassLists, State, padded
+from mep_cli.heads.ascent import Tools
+from mep_cli.heads.cuts import accuracy_cuts, score_cuts
+from mep_cli.heads.examples import Examples, Labelled, Scaling
+from mep_cli.heads.held_out import Answers, all_folds, calibrate, contests, folds
+from mep_cli.heads.tags import TagScores
+from mep_cli.heads.training import Training
+from mep_cli.rules.cuts import AccuracyCuts, ScoreCuts
 from mep_cli.rules.errors import MepError
 
-TOLERANCE = 0.01
 _LOWER, _HIGHER = range(-1, -11, -1), range(1, 10)  # Steps from the first penalty.
 _BETTER, _CLEARLY_WORSE = 0.998, 1.002  # Ratios of losses. In between is a plateau.
 _NOISY = 0.3  # With a higher loss, a higher penalty is the likelier to help.
 _USUAL_TEMPERATURE = 0.1  # For want of a row to hold out.
-
-_ROOM, _SLACK, _RELAXATION = 12, 0.3, 1.3  # `portable` explains them. They only change the speed.
-_MOST_REVIEWS = 30
-_MOST_LISTED = 2**28  # They take 8 bytes each, and a review holds them twice.
-_MOST_STEPS = 2 * 10**7  # For one penalty: so many, but within these numbers of sweeps.
-_MOST_SWEEPS = 300, 10_000
-_LEAST_COST = 1e-30  # Its inverse has to fit in float32.
-_ROUNDING = 1e-6  # Of the objective: what float32 may hide of the duality gap.
+_WEIGHTS = 1e-9, 1e9  # Of the heaviest row.
 _MOST_NOISE = 0.02  # Of the margin: how far rounding to float32 may move a score.
-
-
-class Proof(NamedTuple):
-    objective: float
-    gap: float  # No head has an objective that is lower by more.
-    leads: np.ndarray
-
-
-class _Problem:
-    """For the examples that are not `held` out. A new penalty starts from the last one's head."""
-
-    def __init__(
-        self, examples: Examples, scaling: Scaling, held: np.ndarray, tools: Tools, seed: int
-    ) -> None:
-        self.examples, self.scaling, self.held, self.tools = examples, scaling, held, tools
-        self._prior, self._costs = examples.prior(scaling, held), examples.costs.copy()
-        self._costs[held] = 0
-        self.state = State(
-            embeddings=examples.scalings[scaling],
-            weights=padded(self._prior[:, :-1]),
-            biases=self._prior[:, -1].copy(),
-            penalty=1,
-            places=examples.places,
-            softness=(1 / np.maximum(examples.costs, _LEAST_COST)).astype(np.float32),
-            margins=np.ones(len(examples), np.float32),
-            positives=examples.labels.sizes.astype(np.int32),
-            lists=examples.labels,
-        )
-        self.ascent = Ascent(self.state, tools, seed)
-        self._proof: Proof | None = None
-        self._sweeps_left = 0
-
-    def set_penalty(self, penalty: float) -> None:
-        """A lower one keeps the head, and a higher one keeps the dual values."""
-        state, ratio = self.state, penalty / self.state.penalty
-        if ratio <= 1:
-            state.lists.duals[:] *= ratio
-        else:
-            weights, prior = state.weights[:, : self._prior.shape[1] - 1], self._prior
-            weights[:] = prior[:, :-1] + (weights - prior[:, :-1]) / ratio
-            state.biases[:] = prior[:, -1] + (state.biases - prior[:, -1]) / ratio
-        state.penalty = penalty
-        self._sweeps_left = int(np.clip(_MOST_STEPS // len(self.examples), *_MOST_SWEEPS))
-
-    def hold_none(self) -> None:
-        self.held, self._costs = self.held[:0], self.examples.costs
-        shift = (prior := self.examples.prior(self.scaling, self.held)) - self._prior
-        self.state.weights[:, : shift.shape[1] - 1] += shift[:, :-1]
-        self.state.biases += shift[:, -1]
-        self._prior = prior
-
-    def review(self) -> Proof:
-        state = self.state
-        what = f"penalty {state.penalty:g}, round {self.ascent.reviews + 1}"
-        found = self.ascent.review(_ROOM, _SLACK, what)
-        width, loss = self._prior.shape[1] - 1, (self._costs * found.losses).sum()
-        moves = state.weights[:, :width] - self._prior[:, :-1], state.biases - self._prior[:, -1]
-        objective = (
-            state.penalty / 2 * sum(np.square(move).sum(dtype=float) for move in moves) + loss
-        )
-        gap = np.maximum(0, loss + found.conjugates.sum(dtype=float)) + _ROUNDING * objective
-        self._proof = Proof(float(objective), float(gap), found.leads)
-        return self._proof
-
-    def sweep(self, tolerance: float) -> None:
-        """Until the lists leave less than the tolerance, or no longer show what is left."""
-        assert self._proof
-        (objective, gap, _), rows = self._proof, self.ascent.contested()
-        rows, dual = rows[self._costs[rows] > 0], objective - gap
-        goal = gap / 5 if dual < gap else max(tolerance * dual, gap / 100)
-        while self._sweeps_left:
-            self._sweeps_left -= 1
-            order, residuals = self.ascent.sweep(rows, _RELAXATION)
-            if (self._costs[order] * residuals).sum() / 2 <= goal:
-                break
-
-    def solve(self, tolerance: float) -> Proof:
-        """The proof is of the head that it leaves."""
-        proof = self.review()
-        for _ in range(_MOST_REVIEWS):
-            is_spent = not self._sweeps_left or len(self.state.lists.ids) > _MOST_LISTED
-            if proof.gap <= tolerance * proof.objective or is_spent:
-                break
-            self.sweep(tolerance)
-            proof = self.review()
-        return proof
-
-    def approach(self) -> bool:
-        """Comes near enough for a trial, and saves the last review. False if the sweeps ran out."""
-        self.solve(0.4)
-        self.sweep(TOLERANCE)
-        return bool(self._sweeps_left)
-
-    def answers(self) -> Answers:
-        weights, biases = self.ascent.head()
-        multiply, examples, parts = self.tools.multiplier(weights), self.examples, []
-        for first, tile in tiles(
-            self.state.embeddings.values, examples.places[self.held], len(biases)
-        ):
-            rows = self.held[first : first + len(tile)]
-            parts.append(Answers.of(rows, multiply(tile) + biases, examples.labels.take(rows)))
-        return Answers.joined(parts)
 
 
 class _Trial(NamedTuple):
     penalty: float
-    answers: Answers
+    answers: Answers | TagScores
     temperature: float
+    odds: float  # Of a tag that scores 0, as a logarithm.
     loss: float  # The Brier score.
     is_near: bool  # False if the sweeps ran out.
 
 
-def _try(problems: list[_Problem], penalty: float) -> _Trial:
+def _try(trainings: list[Training], penalty: float) -> _Trial:
     is_near = True
-    for problem in problems:
-        problem.set_penalty(penalty)
-        is_near &= problem.approach()
-    answers, examples = Answers.joined(p.answers() for p in problems), problems[0].examples
-    temperature, loss = calibrate(answers, examples.costs[answers.rows], len(problem.state.biases))
-    return _Trial(penalty, answers, temperature, loss, is_near)
+    for training in trainings:
+        training.set_penalty(penalty)
+        is_near &= training.approach()
+    examples, tiles = training.examples, (t for each in trainings for t in each.held_scores())
+    if examples.are_tags:
+        scores = TagScores.joined(TagScores.of(*tile) for tile in tiles)
+        slope, odds, loss = scores.calibrate(examples.weights)
+        return _Trial(penalty, scores, 1 / slope, odds, loss, is_near)
+    answers = Answers.joined(Answers.of(*tile) for tile in tiles)
+    temperature, loss = calibrate(answers, examples.costs[answers.rows], len(training.state.biases))
+    return _Trial(penalty, answers, temperature, 0, loss, is_near)
 
 
 def _penalty(examples: Examples, step: int = 0) -> float:
@@ -162,24 +61,24 @@ def _best_scaling(examples: Examples, parts: list[np.ndarray], tools: Tools, see
     """By the first penalty alone. A wrong scaling shows there, and is slow at the lower ones."""
 
     def loss(scaling: Scaling) -> float:
-        problems = [_Problem(examples, scaling, held, tools, seed) for held in parts]
-        return _try(problems, _penalty(examples)).loss
+        trainings = [Training(examples, scaling, held, tools, seed) for held in parts]
+        return _try(trainings, _penalty(examples)).loss
 
     likeliest, *others = examples.scalings
     return min(examples.scalings, key=loss) if parts and others else likeliest
 
 
-def _best_trial(problems: list[_Problem]) -> _Trial:
+def _best_trial(trainings: list[Training]) -> _Trial:
     """Goes one way along the penalties while that helps or, if it never does, the other way.
 
     Low penalties are slow where many labels are wrong, and seldom the best there.
     """
-    examples = problems[0].examples
-    best = first = _try(problems, _penalty(examples))
+    examples = trainings[0].examples
+    best = first = _try(trainings, _penalty(examples))
     for steps in (_HIGHER, _LOWER) if first.loss > _NOISY else (_LOWER, _HIGHER):
         last_gain = 0
         for step in steps:
-            trial = _try(problems, _penalty(examples, step))
+            trial = _try(trainings, _penalty(examples, step))
             if trial.is_near and (trial.loss < best.loss * _BETTER or not best.is_near):
                 best, last_gain = trial, step
             has_stalled = abs(step - last_gain) > 1
@@ -188,6 +87,25 @@ def _best_trial(problems: list[_Problem]) -> _Trial:
         if best is not first:
             break
     return best
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOut:
+    """What the held-out rows have shown. The temperature and the cut are for margin 1."""
+
+    rows: int = 0
+    temperature: float = _USUAL_TEMPERATURE
+    accuracy: float | None = None  # Of tags: the share of the sets that are wholly right.
+    # Of classes:
+    commonest_share: float | None = None  # The accuracy of always giving the commonest.
+    # A class, the one that it is taken for, and how often.
+    confused: list[tuple[int, int, float]] = field(default_factory=list)
+    accuracy_cuts: AccuracyCuts | None = None
+    score_cuts: ScoreCuts | None = None
+    # Of tags:
+    cut: float = 0
+    odds: float = 0  # Of a tag whose score is at the cut, as a logarithm.
+    micro_f1: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,13 +118,14 @@ class Fit:
     objective: float
     duality_gap: float
     converged: bool
-    products: int  # How many times all the scores were computed.
+    products: int  # How many times all the scores were searched.
     share_meeting_margin: float
-    rows_held_out: int
-    held_out_accuracy: float | None
-    commonest_share: float | None  # The same, for always giving the commonest class.
-    confused: list[tuple[int, int, float]]  # A class, the one it is taken for, and how often.
+    held_out: HeldOut
     outliers: np.ndarray  # Their places among the rows that were given.
+    # If they were asked for, for each of those rows: its gap and its best negative under a head
+    # that never saw it. A row without a positive or a negative has NaN.
+    gaps: np.ndarray | None
+    rivals: np.ndarray | None
 
     @property
     def why_unfinished(self) -> str:
@@ -242,58 +161,96 @@ def _commonest_share(examples: Examples, rows: np.ndarray) -> float:
     return float(hits.max() / weights.sum())
 
 
+def _held_out(trial: _Trial, examples: Examples, classes: int, margin: float) -> HeldOut:
+    answers, temperature = trial.answers, trial.temperature
+    if isinstance(answers, TagScores):
+        cut, micro_f1 = answers.best_cut(examples.weights)
+        return HeldOut(
+            rows=len(np.unique(answers.rows)),
+            temperature=temperature,
+            accuracy=answers.share_right(examples.weights, cut),
+            cut=cut,
+            odds=trial.odds + cut / temperature,
+            micro_f1=micro_f1,
+        )
+    weights, confused = examples.weights[answers.rows], Counter[tuple[int, int]]()
+    for at in np.flatnonzero(~(answers.leads > 0)).tolist():
+        confused[int(answers.positives[at]), int(answers.rivals[at])] += weights[at]
+    keys = None if examples.keys is None else examples.keys[answers.rows]
+    probabilities = answers.probabilities(temperature, classes)
+    return HeldOut(
+        rows=len(weights),
+        temperature=temperature,
+        accuracy=float(np.average(answers.leads > 0, weights=weights)),
+        commonest_share=_commonest_share(examples, answers.rows),
+        confused=[(*pair, float(rows)) for pair, rows in confused.most_common(5)],
+        accuracy_cuts=accuracy_cuts(probabilities, answers.is_right, weights, keys),
+        score_cuts=score_cuts(answers.best * np.float32(margin), weights),
+    )
+
+
+def _judged_unseen(last: Training, tolerance: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each fold starts afresh, since the `last` training has seen its rows."""
+    examples = last.examples
+    gaps, rivals = np.full(len(examples) + 1, np.nan), np.zeros(len(examples) + 1, int)
+    for held in all_folds(examples.labels, examples.keys, seed):
+        training = Training(examples, last.scaling, held, last.tools, seed)
+        training.set_penalty(last.state.penalty)
+        training.solve(tolerance)
+        for rows, scores, labels in training.held_scores():
+            own = np.flatnonzero((labels.sizes > 0) & (labels.sizes < scores.shape[1]))
+            _, rivals[rows[own]], gaps[rows[own]] = contests(scores[own], labels.take(own))
+    return gaps[examples.of_given], rivals[examples.of_given]
+
+
 def fit(
-    values: np.ndarray,
-    labels: ClassLists,
-    weights: np.ndarray,
-    class_weights: np.ndarray,
+    given: Labelled,
     *,
     penalty: float | None,
     margin: float,
     tolerance: float,
     seed: int,
     tools: Tools,
+    judges_rows: bool = False,
 ) -> Fit:
-    """`values` are finite float32 in C order. No row has a label twice."""
     check_options(penalty=penalty, margin=margin, tolerance=tolerance)
-    examples = Examples.of(values, labels, weights, class_weights)
-    parts = folds(examples.labels, examples.outliers, seed)
+    if not _WEIGHTS[0] <= (heaviest := given.weights.max()) <= _WEIGHTS[1]:
+        low, high = _WEIGHTS
+        raise MepError(
+            f"the greatest weight is {heaviest:g}. Scale it to within {low:g} to {high:g}."
+        )
+    examples = Examples.of(given)
+    parts = folds(examples.labels, examples.keys, examples.outliers, seed)
     scaling = _best_scaling(examples, parts, tools, seed)
     helds = parts or [np.empty(0, int)]
-    problems = [_Problem(examples, scaling, held, tools, seed) for held in helds]
-    trial = None
+    trainings = [Training(examples, scaling, held, tools, seed) for held in helds]
+    training, held_out = trainings[0], HeldOut()
     if parts:
-        trial = _best_trial(problems) if penalty is None else _try(problems, penalty)
-    problem = problems[0]
-    problem.set_penalty(trial.penalty if trial else penalty or _penalty(examples))
-    if trial:
-        problem.hold_none()
-        problem.sweep(tolerance)
-    proof = problem.solve(tolerance)
+        trial = _best_trial(trainings) if penalty is None else _try(trainings, penalty)
+        held_out = _held_out(trial, examples, len(given.class_weights), margin)
+        training.set_penalty(trial.penalty)
+        training.hold_none()
+        training.sweep(tolerance)
+    else:
+        training.set_penalty(penalty or _penalty(examples))
+    proof = training.solve(tolerance)
 
-    weight, bias = problem.ascent.head()
-    _check_rounding(weight, problem.state.embeddings.centre)
-    accuracy, commonest, confused = None, None, Counter[tuple[int, int]]()
-    if trial:
-        rows, leads, positives, rivals, *_ = trial.answers
-        accuracy = float(np.average(leads > 0, weights=examples.weights[rows]))
-        commonest = _commonest_share(examples, rows)
-        for at in np.flatnonzero(~(leads > 0)).tolist():
-            confused[int(positives[at]), int(rivals[at])] += examples.weights[rows[at]]
+    weight, bias = training.head()
+    _check_rounding(weight, training.state.embeddings.centre)
+    gaps, rivals = _judged_unseen(training, tolerance, seed) if judges_rows else (None, None)
     return Fit(
         weight=weight * np.float32(margin),
-        bias=bias * np.float32(margin),
+        bias=(bias - np.float32(held_out.cut)) * np.float32(margin),
         scaling=scaling,
-        penalty=problem.state.penalty,
-        temperature=(trial.temperature if trial else _USUAL_TEMPERATURE) * margin,
+        penalty=training.state.penalty,
+        temperature=held_out.temperature * margin,
         objective=proof.objective * margin**2,
         duality_gap=proof.gap * margin**2,
         converged=proof.gap <= tolerance * proof.objective,
-        products=problem.ascent.reviews,
-        share_meeting_margin=float(np.average(proof.leads >= 1, weights=examples.weights)),
-        rows_held_out=sum(map(len, parts)),
-        held_out_accuracy=accuracy,
-        commonest_share=commonest,
-        confused=[(*pair, float(rows)) for pair, rows in confused.most_common(5)],
+        products=training.ascent.reviews,
+        share_meeting_margin=training.share_meeting(proof),
+        held_out=held_out,
         outliers=np.sort(examples.places[examples.outliers]),
+        gaps=None if gaps is None else gaps * margin,
+        rivals=rivals,
     )

@@ -1,37 +1,95 @@
 """Which rows are held out, and what their scores say of a head."""
 
+import heapq
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from mep_cli.heads.state import ClassLists
+from mep_cli.rules.errors import MepError
 
 _FOLDS = 5
 _FEWEST_ROWS, _MOST_ROWS = 1500, 5000
+_FEWEST_KEYS = 30
 _BINS = 48
 _TEMPERATURES = 1e-3, 1e3
 
 
-def folds(labels: ClassLists, outliers: np.ndarray, seed: int) -> list[np.ndarray]:
-    """Parts to hold out in turn, each with a fair share of each class: a fifth of the rows, or
-    several fifths if there are few. The only row of a class is in none, nor is an outlier."""
+def _parts_at_random(
+    labels: ClassLists, rows: np.ndarray, count: int, seed: int
+) -> list[np.ndarray]:
+    """Each has a fair share of each class."""
+    rows = np.random.default_rng(seed).permutation(rows)
+    rows = rows[np.argsort(labels.ids[labels.starts[rows]], kind="stable")]
+    return [np.sort(rows[start::count]) for start in range(min(count, len(rows)))]
+
+
+def _parts_by_key(keys: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
+    """As even as whole keys allow. The smallest come first, so that a huge key is seldom needed."""
+    _, keys, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    if len(sizes) < 2:
+        raise MepError("all the rows have one key, so none can be held out. Split by another.")
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    homes, totals = np.empty(len(sizes), int), [(0, part) for part in range(min(count, len(sizes)))]
+    for key in order[np.argsort(-np.log2(sizes[order]).astype(int), kind="stable")].tolist():
+        total, homes[key] = totals[0]
+        heapq.heapreplace(totals, (total + int(sizes[key]), totals[0][1]))
+    return [np.flatnonzero(homes[keys] == part) for _, part in sorted(totals)]
+
+
+def all_folds(labels: ClassLists, keys: np.ndarray | None, seed: int) -> list[np.ndarray]:
+    """Each row is in one."""
+    if keys is None:
+        return _parts_at_random(labels, np.arange(len(labels.sizes)), _FOLDS, seed)
+    return _parts_by_key(keys, _FOLDS, seed)
+
+
+def folds(
+    labels: ClassLists, keys: np.ndarray | None, outliers: np.ndarray, seed: int
+) -> list[np.ndarray]:
+    """Parts to hold out in turn: a fifth of the rows, or several fifths if there are few rows or
+    keys. Without keys, the only row of a class is in none, nor is an outlier."""
     first = labels.ids[labels.starts[:-1]]
     rows = np.setdiff1d(np.flatnonzero(np.bincount(labels.ids)[first] > 1), outliers, True)
-    rows = np.random.default_rng(seed).permutation(rows)
-    rows = rows[np.argsort(first[rows], kind="stable")]
-    step = max(_FOLDS, len(rows) // _MOST_ROWS)
-    count = min(len(rows), _FOLDS, -(-_FEWEST_ROWS * step // max(1, len(rows))))
-    return [np.sort(rows[start::step]) for start in range(count)]
+    count = max(_FOLDS, len(rows) // _MOST_ROWS)
+    if keys is None:
+        parts = _parts_at_random(labels, rows, count, seed)
+        are_few = np.cumsum([*map(len, parts)]) < _FEWEST_ROWS
+    else:
+        parts = _parts_by_key(keys, count, seed)
+        are_few = np.cumsum([*map(len, parts)]) < _FEWEST_ROWS
+        are_few |= np.cumsum([len(np.unique(keys[part])) for part in parts]) < _FEWEST_KEYS
+    return parts[: min(_FOLDS, are_few.sum() + 1)]
+
+
+class Contests(NamedTuple):
+    """For each row: its lowest label, the highest other class, and the one's lead on the other."""
+
+    ups: np.ndarray
+    downs: np.ndarray
+    leads: np.ndarray
+
+
+def contests(scores: np.ndarray, labels: ClassLists) -> Contests:
+    """It leaves -inf in the places of the labels."""
+    rows, owners, ups = np.arange(len(scores)), labels.owners, labels.ids
+    if len(ups) > len(rows):
+        ups = ups[np.lexsort((scores[owners, ups], owners))[labels.starts[:-1]]]
+    lowest, scores[owners, labels.ids] = scores[rows, ups], -np.inf
+    downs = scores.argmax(axis=1)
+    return Contests(ups, downs, lowest - scores[rows, downs])
 
 
 class Answers(NamedTuple):
     """Of some rows. Each has one value for each row, but `ranked`, which has one for each bin."""
 
     rows: np.ndarray
-    leads: np.ndarray
-    positives: np.ndarray  # The class that scores least.
+    positives: np.ndarray  # The one that scores least.
     rivals: np.ndarray  # The negative that scores most.
+    leads: np.ndarray
+    best: np.ndarray  # The highest score.
+    is_right: np.ndarray  # Whether the class that has it is a positive.
     own: np.ndarray  # The mean score of the positives, less the highest score.
     ranked: np.ndarray  # The same for the middle one of each bin of the sorted scores.
 
@@ -40,17 +98,18 @@ class Answers(NamedTuple):
         """It spoils the scores."""
         edges, owners = bins(scores.shape[1]), labels.owners
         ranked = np.sort(scores)[:, -1 - (edges[:-1] + edges[1:] - 1) // 2]
-        own = scores[owners, labels.ids]
-        least = np.lexsort((own, owners))[labels.starts[:-1]]
-        scores[owners, labels.ids] = -np.inf
-        rivals = scores.argmax(axis=1)
-        leads = own[least] - scores[np.arange(len(rows)), rivals]
-        means, top = np.bincount(owners, own) / labels.sizes, ranked[:, :1]
-        return cls(rows, leads, labels.ids[least], rivals, means - top[:, 0], ranked - top)
+        is_right = np.bincount(owners, labels.ids == scores.argmax(axis=1)[owners]) > 0
+        means, best = np.bincount(owners, scores[owners, labels.ids]) / labels.sizes, ranked[:, 0]
+        ups, downs, leads = contests(scores, labels)
+        return cls(rows, ups, downs, leads, best, is_right, means - best, ranked - best[:, None])
 
     @classmethod
     def joined(cls, parts: Iterable["Answers"]) -> "Answers":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def probabilities(self, temperature: float, classes: int) -> np.ndarray:
+        """Of the best classes."""
+        return 1 / (np.exp(np.maximum(self.ranked / temperature, -60)) @ np.diff(bins(classes)))
 
 
 def bins(classes: int) -> np.ndarray:

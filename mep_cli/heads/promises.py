@@ -14,18 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mep_cli.heads.ascent import tiles
+from mep_cli.heads.held_out import Contests, contests
 from mep_cli.heads.state import ClassLists
 from mep_cli.rules.dtypes import FLOAT32, FLOAT64, cast, finfo
 
 _LOPSIDED = 30  # The constant for the bias is about 5 times a feature of a sentence embedding.
-
-
-class Contests(NamedTuple):
-    """For each row: its lowest label, the highest other class, and the one's lead on the other."""
-
-    ups: np.ndarray
-    downs: np.ndarray
-    leads: np.ndarray
 
 
 class Head(NamedTuple):
@@ -57,13 +50,8 @@ class Head(NamedTuple):
                 own = ClassLists.of(np.ones_like(rows), scores.argmax(axis=1))
             else:
                 own = labels.take(first + rows)
-            ups = own.ids
-            if len(ups) > len(rows):
-                ups = ups[np.lexsort((scores[own.owners, ups], own.owners))[own.starts[:-1]]]
-            lowest, scores[own.owners, own.ids] = scores[rows, ups], -np.inf
-            found.ups[first + rows] = ups
-            found.downs[first + rows] = downs = scores.argmax(axis=1)
-            found.leads[first + rows] = lowest - scores[rows, downs]
+            for whole, part in zip(found, contests(scores, own), strict=True):
+                whole[first + rows] = part
         return found
 
     def joined(self) -> np.ndarray:

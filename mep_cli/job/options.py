@@ -108,12 +108,29 @@ class ClaimOptions:
 
 
 @frozen
+class ExampleOptions:
+    """More inputs of `fit`, with a value for each row."""
+
+    weights: str | None = None
+    split_by: str | None = None
+
+
+@frozen
 class FitOptions:
+    tags: bool = False
+    rows: str | None = None
     penalty: float | None = None
     margin: float = 1.0
     balanced: bool = False
     tolerance: float = 0.01
     seed: int = 0
+
+
+@frozen
+class AnswerOptions:
+    top: int | None = None
+    accuracy: float | None = None
+    unknown: float | None = None
 
 
 @frozen
@@ -129,6 +146,7 @@ class StatsOptions:
     move: MoveName | None = None
     bounds: tuple[float, float] | None = None
     rows: str | None = None
+    classes: str | None = None
     plot: str | None = None
 
 

@@ -25,6 +25,7 @@ from mep_cli.job.job import (
 )
 from mep_cli.job.options import (
     ComparedOptions,
+    ExampleOptions,
     HeadOptions,
     NamingOptions,
     ProjectionOptions,
@@ -209,6 +210,7 @@ def job_of(
     head: HeadOptions = HeadOptions(),
     compared: ComparedOptions = ComparedOptions(),
     in_memory: InMemory | None = None,
+    examples: ExampleOptions = ExampleOptions(),
 ) -> Job:
     spelling, (arrays, qrels) = KEYWORDS if in_memory else FLAGS, in_memory or ({}, None)
     named = {*given(naming), *given(rows), *given(head), *given(compared), *arrays}
@@ -226,7 +228,7 @@ def job_of(
 
     arguments = {"where": rows.where, "ids": rows.ids, "row_margins": rows.row_margins}
     arguments |= {"dot": head.dot, "cosine": head.cosine, "bias": head.bias}
-    arguments |= {"class_ids": head.class_ids, **vars(compared)}
+    arguments |= {"class_ids": head.class_ids, **vars(compared), **vars(examples)}
     job = Job(
         command=command,
         first=leader,

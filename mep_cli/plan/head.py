@@ -13,6 +13,7 @@ from mep_cli.files import checkpoints, paths
 from mep_cli.files.columns import Columns, has, select
 from mep_cli.files.file import File
 from mep_cli.files.heads import HeadNotes
+from mep_cli.job.job import Job
 from mep_cli.plan.feeds import read_alone
 from mep_cli.plan.opening import Files
 from mep_cli.plan.sources import Location, Sources
@@ -175,6 +176,18 @@ def _columns_of(head: HeadNotes, file: File) -> str | None:
     return wanted
 
 
+def _as_used(notes: HeadNotes, job: Job) -> HeadNotes:
+    """Cuts are lost with any option that changes the scores."""
+    changes = [name for name in ("cosine", "bias", "lower_is_better") if job.has(name)]
+    changes += ["no_bias"] * job.no_bias
+    if notes.has_tags and changes and job.command in ("predict", "stats"):
+        raise MepError(
+            f"{job.spelling.option(changes[0])} cannot go with a head of tags, whose tags are its "
+            "own scores above 0. Give it to --dot as it is."
+        )
+    return notes.without_cuts() if changes or job.has("scale") else notes
+
+
 def with_head(sources: Sources, files: Files) -> Sources:
     """With the bias and the notes that belong to its class matrix, unless they were typed."""
     use, job = "dot" if "dot" in sources else "cosine", sources.job
@@ -191,7 +204,7 @@ def with_head(sources: Sources, files: Files) -> Sources:
         if ours and theirs and ours != theirs:
             raise MepError(f"{other.weight.path}: has other classes. Give two forms of one head.")
     notes = replace(head.notes, classes=None) if head.notes and job.has("class_ids") else head.notes
-    return replace(sources.changed(found), head=notes, has_read_head=True)
+    return replace(sources.changed(found), head=notes and _as_used(notes, job), has_read_head=True)
 
 
 def with_columns_of_head(sources: Sources, files: Files) -> Sources:

@@ -180,6 +180,7 @@ def _label_meaning(
         column_numbers=dict(zip(named.numbers, named.names, strict=False)),
         other_ids=classes.own_ids,
         counts_unseen=bool(sources.head) and job.command == "stats",
+        are_tags=bool(head and head.has_tags),
         if_unknown=if_unknown,
         if_out_of_range=f"If that label means none, give it to {option('ignore_label')}. If a row "
         f"holds only some classes, as top-k logits do, give their ids to {option('ids')}.{holds}",

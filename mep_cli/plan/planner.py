@@ -132,7 +132,7 @@ def _inputs_of(
 def _shared(streamed: Mapping[str, Columns], job: Job) -> list[Shared]:
     stored = streamed["first"].shape[0]
     lines = {each.file: stored or (each.shape or [0])[0] for each in streamed.values()}
-    others = (each for use, each in streamed.items() if use not in ("by", "query_ids"))
+    others = (each for use, each in streamed.items() if use not in ("by", "query_ids", "split_by"))
     used = {(each.file, key) for each in others for key in each.keys}
     return [*shared_ids(streamed, used, job), *shared_columns(lines, used, job)]
 

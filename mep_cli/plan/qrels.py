@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 
 from mep_cli.files import paths
 from mep_cli.files.bytes import ByteReader
@@ -85,4 +86,4 @@ def read_qrels(path: str, listed: str | None, least: float, encoding: str | None
         problem = re.sub(r" (Add|If [^.]*, add) --(footer|delimiter|quote).*", "", str(error))
         raise MepError(problem if problem == str(error) else f"{problem} Mend the file.") from None
     watch.check()
-    return Qrels(qrels.name, qrels.positives, tuple(file.notes))
+    return replace(qrels, notes=tuple(file.notes))

@@ -31,6 +31,8 @@ class Needs:
     negatives: int = 1  # So many of the highest.
     margin: float | None = None  # Also all that move at it in L2, or at any margin of the row's.
     low: float = -np.inf  # Also all that are below this.
+    high: float = np.inf  # Also all that are above this, and one that is not.
+    ranked: int = 0  # Also so many of the highest negatives, with all that tie with them.
     temperature: float | None = None  # Also the sum of the softmax at it.
 
     @classmethod
@@ -46,7 +48,8 @@ class Needs:
         # Each row's own count is unknown: how many move, or how many weigh in the softmax.
         is_known = is_screened and self.margin is None and self.temperature is None
         usual = 16 if is_known else min(max(classes // 1024, 60), 160)
-        first = max(self.negatives * 3 // 2 + 4 if is_screened else 2 * self.negatives, usual)
+        count = max(self.negatives, self.ranked)
+        first = max(count * 3 // 2 + 4 if is_screened else 2 * count, usual)
         least = first * (_LEAST_SCREENED_SHARE if is_screened else _LEAST_SHARE)
         is_worth_it = classes >= max(least, _LEAST_FOR_ONE * (self.negatives == 1))
         if not is_worth_it or (self.temperature and not is_screened):
@@ -112,6 +115,12 @@ class Shortlist:
         found = np.searchsorted(keys, rows * (classes + 1) + columns) - rows * self.columns.shape[1]
         others = np.where(columns == -1, -1, -2)
         return np.where((columns >= 0) & (columns < classes), found, others).astype(np.int32)
+
+    def has_highest(self, marked: Marked, needs: Needs) -> np.ndarray:
+        """For each row, whether its list has those that are to be `ranked`, or are `high`."""
+        is_clear = (self.scores > self.bar[:, None]) & ~marked.mask() & marked.where
+        ends_low = (self.leads & (self.scores <= needs.high)).any(axis=1)
+        return ends_low & (is_clear.sum(axis=1) >= needs.ranked)
 
     @np.errstate(all="ignore")
     def suffices(

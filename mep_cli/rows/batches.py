@@ -21,6 +21,7 @@ from mep_cli.rules.limits import check_classes
 
 _NARROWEST = 16  # Ragged rows are padded to a power of two, so that few widths are compiled for.
 _USUAL_LENGTH = 64  # Of a shortlist.
+_MADE = {"mask": "entry", "unseen": "label"}  # The extents of what a marker adds.
 
 
 class Watcher(Protocol):
@@ -177,6 +178,8 @@ class Batches:
         )
         size = needs.negatives if chunk.sparse_ids is None else chunk.sparse_ids.shape[1]
         suffices = found.suffices(chunk.stored, chunk.marked(), size, margin)
+        if needs.ranked or needs.high < np.inf:
+            suffices &= found.has_highest(chunk.marked(), needs)
         if needs.temperature:
             chunk = replace(chunk, probabilities=(softmax := found.softmax(needs.temperature)))
             suffices &= ~np.isnan(softmax[:, 0])
@@ -186,7 +189,7 @@ class Batches:
     def _arrays(self, sides: dict[str, Lists], width: int) -> dict[str, np.ndarray]:
         arrays, by_use = {}, self._inputs.by_use
         for use in sides.keys() - {"positions"}:
-            extent = by_use[use].extent if use in by_use else "entry" if use == "mask" else "row"
+            extent = by_use[use].extent if use in by_use else _MADE.get(use, "row")
             filler = {"O": None, "i": -1, "f": 0 if extent == "entry" else np.nan}
             own = {"entry": width, "row": 1, "pair": 2}.get(extent)
             arrays[use] = sides[use].padded(own, filler.get(sides[use].values.dtype.kind, 0))

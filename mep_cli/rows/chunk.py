@@ -101,6 +101,8 @@ class Chunk:
     real: np.ndarray | None = None  # Of padded rows: which entries are not padding.
     takes_part: np.ndarray | None = None  # Of a `where` that skips whole rows.
     itself: np.ndarray | None = None  # With qrels: the negatives that have their query's id.
+    queries: np.ndarray | None = None  # With qrels: its id, as a string.
+    unseen: np.ndarray | None = None  # The labels that the head lacks, padded with None.
     embeddings: np.ndarray | None = None
     columns: np.ndarray | None = None  # Of a shortlist: each entry's class. The rest are left out.
     probabilities: np.ndarray | None = None  # Of a shortlist: the softmax of the whole row.
@@ -238,7 +240,7 @@ def stand_ins(rows: np.ndarray, first_row: int, sides: dict[str, Lists], dtype: 
         has_positive = has_any(labels, values.has_id(labels.values))
     elif mask := sides.get("mask"):
         has_positive = has_any(mask, mask.values) | (mask.lengths == 0)
-    by_row = {"takes_part", "row_margins", "levels", "sparse_targets", "sparse_ids"}
+    by_row = {"takes_part", "queries", "row_margins", "levels", "sparse_targets", "sparse_ids"}
     arrays: dict[str, Any] = {use: sides[use].padded() for use in by_row & sides.keys()}
     scores = np.full((len(rows), 2), np.nan, dtype)
     for use in {"targets", "against"} & sides.keys():  # Numbers must differ from the stand-in.

@@ -38,6 +38,8 @@ USES = {
     "ids": Use("ids", "entry"),
     "label_scores": Use("numbers", "label"),
     "row_margins": Use("numbers", "row"),
+    "weights": Use("numbers", "row"),
+    "split_by": Use("keys", "row"),
     "against": Use("scores", "entry"),
     "against_ids": Use("ids", "entry"),
     # `verify` finds these in the file that it checks, and its scores then come first.

@@ -214,7 +214,7 @@ class LabelReader:
 
 @dataclass
 class Unseen:
-    """The labels that a head has no class for. Their rows are left with no label at all."""
+    """The labels that a head has no class for."""
 
     labels: Counter[Label] = field(default_factory=Counter)
     rows: int = 0

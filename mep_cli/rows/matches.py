@@ -77,6 +77,7 @@ class QrelsMarker(Marker):
         keys, name, documents = batch.keys, self._judging.queries, self._judging.documents
         given = sides.pop("query_ids") if keys is None else Lists(keys, np.ones(len(keys), int))
         queries = words_of(given, name)
+        sides["queries"] = Lists(np.array(queries, object), np.ones(len(queries), int))
         wanted = [self._qrels.positives.get(query, ()) for query in queries]
         counts = np.array(list(map(len, wanted)), np.int64)
         is_rival = [

@@ -32,6 +32,7 @@ class LabelMeaning:
     column_numbers: Mapping[int, str]  # The numbers in the names of the score columns.
     other_ids: Sequence[ClassIds]  # Those beside a class matrix, which a number may mean.
     counts_unseen: bool  # Whether a label that a head lacks is counted, and not refused.
+    are_tags: bool  # If so, its row keeps its other labels.
     if_unknown: str  # What to do about such a label.
     if_out_of_range: str
 
@@ -45,6 +46,7 @@ class LabelMarker(Marker):
         self._by_number = meaning.by_number and KnownClasses(meaning.by_number, reader)
         self._as_long: int | None = None if meaning.are_ids or self._said == "lists" else 0
         self.unseen = Unseen()
+        self._unseen: Lists | None = None  # Of the last batch.
 
     def _without_names(self, given: Lists) -> MepError:
         name, option = self._terms.name, self._option
@@ -88,10 +90,12 @@ class LabelMarker(Marker):
             is_refused = is_unknown & (False if given.values.dtype.hasobject else given.values < 0)
         for at in np.flatnonzero(is_refused)[:1]:
             raise self._unknown(known.ids, given.values[at : at + 1].tolist()[0], given.row_of(at))
-        rows = np.unique(given.owners()[is_unknown])
-        self.unseen.labels.update(given.values[is_unknown].tolist())
-        self.unseen.rows += len(rows)
-        return np.where(given.are_in(rows), -1, found)
+        counts = np.bincount(given.owners()[is_unknown], minlength=len(given))
+        self._unseen = Lists(given.values[is_unknown].astype(object), counts)
+        self.unseen.labels.update(self._unseen.values.tolist())
+        self.unseen.rows += int(np.count_nonzero(counts))
+        is_dropped = is_unknown if self._meaning.are_tags else (counts > 0).repeat(given.lengths)
+        return np.where(is_dropped, -1, found)
 
     def _of_numbers(self, given: Lists) -> np.ndarray:
         meaning, numbers, option = self._meaning, given.values, self._option
@@ -143,7 +147,9 @@ class LabelMarker(Marker):
         return given if has_names and not is_split else self._reader.as_numbers(given)
 
     def mark(self, batch: Aligned, rows: Lists, sides: dict[str, Lists]) -> None:
+        self._unseen = None
         sides["positions"] = self.positions(sides.pop("labels"), rows)
+        sides |= {"unseen": self._unseen} if self._unseen else {}
 
     def positions(self, stored: Lists, rows: Lists) -> Lists:
         """As int32, with -1 for none. `rows` has the lengths of the rows."""

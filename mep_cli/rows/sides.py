@@ -82,6 +82,9 @@ class Sides:
             return values.as_ids(given, inputs.ignored, terms)
         return given
 
+    def checked(self, batch: Aligned, use: str, rows: Lists) -> Lists:
+        return self._checked(self.stored(batch, use, rows.first_row), use, rows)
+
     def of(self, batch: Aligned, rows: Lists) -> dict[str, Lists]:
         """By their uses. A `where` that has one value for each row is "takes_part"."""
         inputs = self._inputs
@@ -90,9 +93,7 @@ class Sides:
         if inputs.class_ids:
             self._check_width(len(inputs.class_ids.ids), inputs.class_ids.name, rows)
         uses = (use for use in inputs.by_use if use != "first" and use not in inputs.common)
-        sides = {
-            use: self._checked(self.stored(batch, use, rows.first_row), use, rows) for use in uses
-        }
+        sides = {use: self.checked(batch, use, rows) for use in uses}
         if "where" in sides and inputs.by_use["where"].extent == "row":
             sides["takes_part"] = sides.pop("where")
         for use, finish in _FINISHES.items():

@@ -2,32 +2,71 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from mep_cli.files.scratch import Spool
 from mep_cli.rows import values
 from mep_cli.rows.inputs import Inputs
+from mep_cli.rows.keys import key_hashes
 from mep_cli.rows.read import Aligned
 from mep_cli.rows.sides import Sides
 from mep_cli.rows.values import Lists
 from mep_cli.rules.dtypes import FLOAT32
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.heads import check_finite
+from mep_cli.rules.words import PRINTED_NULLS
 
 _MOST_HELD = 2**27  # Bytes of embeddings. If there are more, they are mapped from TMPDIR.
 
 
-def read_vectors(inputs: Inputs, folded: Iterable[Aligned]) -> Iterator[tuple[Lists, Lists | None]]:
-    """Each batch's embeddings in float32, and any labels as they are stored, or its mask."""
-    sides, first_row = Sides(inputs, FLOAT32), 0
-    use = next((use for use in ("labels", "mask") if use in inputs.by_use), None)
+class Embedded(NamedTuple):
+    """One batch."""
+
+    aligned: Aligned
+    vectors: Lists  # In float32.
+    marks: Lists | None  # The labels as they are stored, or the mask.
+    weights: np.ndarray
+    keys: np.ndarray | None  # Their hashes.
+
+
+def _weights(given: Lists, name: str) -> np.ndarray:
+    for at in np.flatnonzero(~((given.values >= 0) & (given.values < np.inf)))[:1]:
+        shown = "NaN or null" if np.isnan(weight := given.values[at]) else f"{weight:g}"
+        raise MepError(
+            f"{name}: the weight of {given.row_of(at)} is {shown}. Give a finite number of 0 or "
+            "more, where 0 skips the row."
+        )
+    return given.values
+
+
+def _keys(given: Lists, name: str, weights: np.ndarray) -> np.ndarray:
+    """A row without a key may belong with any other, and so could flatter the head."""
+    keys = given.values
+    is_null = (keys != keys) | (False if given.missing is None else given.missing)
+    if keys.dtype.kind in "OUS":
+        is_null |= np.isin(values.as_words(keys), ["", *PRINTED_NULLS])
+    for at in np.flatnonzero(is_null & (weights > 0))[:1]:
+        raise MepError(f"{name}: {given.row_of(at)} has no key. Give it one, or a weight of 0.")
+    return key_hashes(keys)
+
+
+def read_vectors(inputs: Inputs, folded: Iterable[Aligned]) -> Iterator[Embedded]:
+    sides, first_row, uses = Sides(inputs, FLOAT32), 0, inputs.by_use
+    use = next((use for use in ("labels", "mask") if use in uses), None)
     for batch in folded:
         stored = sides.stored(batch, "first", first_row)
         marks = sides.stored(batch, use, first_row) if use else None
         if marks and use == "mask":
             marks = values.as_mask(marks, inputs.terms(use))
-        yield values.as_floats(stored, FLOAT32, inputs.integers), marks
+        weights, keys = np.ones(len(stored)), None
+        if "weights" in uses:
+            weights = _weights(sides.checked(batch, "weights", stored), uses["weights"].name)
+        if "split_by" in uses:
+            keys = _keys(sides.checked(batch, "split_by", stored), uses["split_by"].name, weights)
+        vectors = values.as_floats(stored, FLOAT32, inputs.integers)
+        yield Embedded(batch, vectors, marks, weights, keys)
         first_row += len(stored)
 
 
