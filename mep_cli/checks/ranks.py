@@ -17,14 +17,20 @@ def _count_in_rows(flags: np.ndarray) -> np.ndarray:
     return np.einsum("ij->i", flags.view(np.uint8), dtype=kind)
 
 
-def ranks_of_one(negatives: np.ndarray, own: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """From 0, and exact up to `DEPTH`, of each row's only positive. The first entry wins a tie."""
-    ranks = _count_in_rows(negatives > own[:, None]).astype(np.int64)
+def ranks_of_one(
+    negatives: np.ndarray, rows: np.ndarray, own: np.ndarray, places: np.ndarray
+) -> np.ndarray:
+    """From 0, and exact up to `DEPTH`, of those rows' only positives. The first wins a tie."""
+    if 2 * len(rows) > len(negatives):  # A copy of them would cost more than the other rows do.
+        bars = np.zeros(len(negatives), own.dtype)
+        bars[rows] = own
+        ranks = _count_in_rows(negatives > bars[:, None])[rows].astype(np.int64)
+    else:
+        ranks = _count_in_rows(negatives.take(rows, 0) > own[:, None]).astype(np.int64)
     close = np.flatnonzero(ranks < DEPTH)
-    if len(close) < len(ranks):
-        negatives, own = negatives[close], own[close]
-    rows, ties = np.divmod(np.flatnonzero(negatives == own[:, None]), negatives.shape[1])
-    np.add.at(ranks, close[rows], ties < places[close[rows]])
+    are_tied = negatives.take(rows[close], 0) == own[close, None]
+    tied, others = np.divmod(np.flatnonzero(are_tied), negatives.shape[1])
+    np.add.at(ranks, close[tied], others < places[close[tied]])
     return ranks
 
 
@@ -72,7 +78,7 @@ class Ranking:
         self.sums += counts[:DEPTH]
 
     def add(self, hits: Hits, positives: np.ndarray, ideals: np.ndarray) -> None:
-        """For each row: how many positives it has, found or not, and the most that it could gain."""
+        """For each row: how many positives it has, found or not, and its best gain."""
         rows, ranks = hits.rows[hits.is_positive], hits.ranks[hits.is_positive]
         shares = hits.gains / np.where(ideals > 0, ideals, np.inf)[hits.rows]
         self.sums[0] += np.bincount(ranks, 1 / positives[rows], DEPTH)

@@ -23,7 +23,9 @@ _FOR_ROWS = {
     "Where it runs": "device kernel chunk_rows",
 }
 _FOR_HEADS = {
-    "The rows": "labels mask tags labels_are ignore_label weights split_by all_splits keep give_way",
+    "The rows": (
+        "labels mask tags labels_are ignore_label weights split_by all_splits keep give_way"
+    ),
     "The head": "dot bias no_bias scale class_ids margin penalty balanced tolerance seed",
     "The results": "output to top accuracy unknown rows dry_run",
     **{

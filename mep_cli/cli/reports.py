@@ -146,7 +146,8 @@ def _skipped(report: dict[str, Any]) -> str:
 
 def _doubted(low: dict[str, Any]) -> str:
     labels = " and ".join(f"{label!r:.60}" for label in low["labels"])
-    return f"Doubted: row {low['row']} of {low['input']} has {labels}, but looks like {low['rival']!r:.60}"
+    row = f"row {low['row']} of {low['input']}"
+    return f"Doubted: {row} has {labels}, but looks like {low['rival']!r:.60}"
 
 
 def say_fit(report: dict[str, Any]) -> None:

@@ -123,10 +123,8 @@ def _dry_run(path: str, table: WaitingTable | None, plan: Plan) -> Report:
 
 
 def _check_has_rows(rows: Gathered, job: Job) -> None:
-    if job.has("weights") and not len(rows.vectors):
-        raise MepError(
-            f"{job.sources['weights'].typed}: no row with a label has a weight above 0. Check the weights."
-        )
+    if (weights := job.sources.get("weights")) and not len(rows.vectors):
+        raise MepError(f"{weights.typed}: no row with a label has a weight above 0. Check it.")
 
 
 def fit(

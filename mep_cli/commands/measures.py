@@ -103,6 +103,13 @@ class _Rows:
         )
         return own[rows], places, found
 
+    def rivals(self, rows: np.ndarray) -> np.ndarray:
+        """The classes of their highest negatives."""
+        negatives = self.seen.negatives
+        are_most = 2 * len(rows) > len(negatives)  # Then a copy of them would cost more.
+        places = negatives.argmax(axis=1)[rows] if are_most else negatives[rows].argmax(axis=1)
+        return self.classes_at(rows, places)
+
     def are_positive(self, rows: np.ndarray, places: np.ndarray) -> np.ndarray:
         return self.marked.mask()[rows, places]
 
@@ -117,7 +124,8 @@ class Measuring:
     def add(self, measures: Measures, chunk: Chunk, marked: Marked, seen: Extremes) -> None:
         rows, head = _Rows(chunk, marked, seen), self.plan.head
         if self.qrels:
-            return self._rank_by_qrels(measures.ranking, rows, self.qrels)
+            self._rank_by_qrels(measures.ranking, rows, self.qrels)
+            return
         is_first = _rank_by_labels(measures.ranking, rows)
         if self.has_classes:
             measures.names = class_names(self.plan)
@@ -164,7 +172,7 @@ class Measuring:
             if self.wants_table:
                 raise MepError(
                     "--classes needs one label a row, or a head of tags, and some rows have "
-                    "several. Leave it out, or fit with --tags."
+                    "several. Leave it out."
                 )
             measures.has_several = True
         if measures.has_several:
@@ -172,7 +180,7 @@ class Measuring:
         labels, tally = np.zeros(len(is_first), np.int64), measures.tally
         labels[own.owners] = own.classes_at(own.owners, own.places)
         wrong = np.flatnonzero((own.found + own.lacking > 0) & ~is_first & ~own.has_nan)
-        rivals = own.classes_at(wrong, own.seen.negatives[wrong].argmax(axis=1))
+        rivals = own.rivals(wrong)
         tally.add(labels[own.owners], np.append(labels[is_first], rivals), labels[is_first])
         if self.wants_table:
             is_known = own.found[wrong] > 0
@@ -193,9 +201,7 @@ class Measuring:
         )
         if self.wants_table:
             is_taken = ~is_hit & (own.seen.highest[own.owners] > 0)
-            rows = own.owners[is_taken]
-            rivals = own.classes_at(rows, own.seen.negatives[rows].argmax(axis=1))
-            tally.add_mistakes(labels[is_taken], rivals)
+            tally.add_mistakes(labels[is_taken], own.rivals(own.owners[is_taken]))
 
 
 def _rank_by_labels(ranking: Ranking, own: _Rows) -> np.ndarray:
@@ -204,10 +210,10 @@ def _rank_by_labels(ranking: Ranking, own: _Rows) -> np.ndarray:
     ranking.rows += int(np.count_nonzero((totals > 0) | seen.invalid))
     is_single = (totals == 1) & (own.found == 1) & ~seen.invalid & ~own.has_nan
     is_first = is_single & (seen.lowest > seen.highest)
-    behind = np.flatnonzero((is_single & ~is_first)[own.owners])
-    rows, places = own.owners[behind], own.places[behind]
+    is_behind = is_single & ~is_first
+    rows, places = np.flatnonzero(is_behind), own.places[is_behind[own.owners]]
     scores = own.chunk.scores[rows, places].astype(seen.negatives.dtype)
-    found = ranks.ranks_of_one(seen.negatives[rows], scores, places)
+    found = ranks.ranks_of_one(seen.negatives, rows, scores, places)
     counts = np.bincount(np.minimum(found, DEPTH), minlength=DEPTH)
     counts[0] += np.count_nonzero(is_first)
     ranking.add_single(counts)

@@ -116,8 +116,8 @@ class _Cuts(NamedTuple):
         if head.accuracy_cuts is None or not head.score_cuts:
             refuse(
                 f"needs the cuts that fit finds on held-out rows, and {name} has none. A head "
-                "loses them in repair, and with --cosine, --bias, --no-bias or --scale. Otherwise "
-                "fit it again, with several rows a class.",
+                "loses them in repair, and with any option that changes its scores. Otherwise fit "
+                "it again, with several rows a class.",
                 accuracy=accuracy,
                 unknown=unknown,
             )

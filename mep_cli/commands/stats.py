@@ -25,6 +25,7 @@ from mep_cli.commands.reports import (
 )
 from mep_cli.commands.row_table import RowTable, rows_destination
 from mep_cli.commands.stages import overlapped
+from mep_cli.environment import keep_freed_memory
 from mep_cli.job.job import Job
 from mep_cli.job.options import StatsOptions
 from mep_cli.job.parse import check_margins
@@ -337,6 +338,7 @@ def stats(
         return dry_run_report(
             sources, partial(_dry_run, destination, sources, bool(options.classes))
         )
+    keep_freed_memory()  # Each batch makes several arrays of its size.
     with (
         saving_chart(options.plot) as draw,
         Outlet(destination) if destination else nullcontext() as outlet,

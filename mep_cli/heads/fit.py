@@ -23,6 +23,7 @@ _LOWER, _HIGHER = range(-1, -11, -1), range(1, 10)  # Steps from the first penal
 _BETTER, _CLEARLY_WORSE = 0.998, 1.002  # Ratios of losses. In between is a plateau.
 _NOISY = 0.3  # With a higher loss, a higher penalty is the likelier to help.
 _USUAL_TEMPERATURE = 0.1  # For want of a row to hold out.
+_ROUGHLY, _PLAINLY_WRONG = 0.05, -0.25  # A tolerance, and a gap in a row that was fitted.
 _WEIGHTS = 1e-9, 1e9  # Of the heaviest row.
 _MOST_NOISE = 0.02  # Of the margin: how far rounding to float32 may move a score.
 
@@ -196,6 +197,8 @@ def _judged_unseen(last: Training, tolerance: float, seed: int) -> tuple[np.ndar
     for held in all_folds(examples.labels, examples.keys, seed):
         training = Training(examples, last.scaling, held, last.tools, seed)
         training.set_penalty(last.state.penalty)
+        # Wrong labels among the other rows would blur the verdict.
+        training.discount(training.solve(_ROUGHLY).leads < _PLAINLY_WRONG)
         training.solve(tolerance)
         for rows, scores, labels in training.held_scores():
             own = np.flatnonzero((labels.sizes > 0) & (labels.sizes < scores.shape[1]))

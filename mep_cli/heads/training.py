@@ -17,6 +17,7 @@ _MOST_LISTED = 2**28  # They take 8 bytes each, and a review holds them twice.
 _MOST_STEPS = 2 * 10**7  # For one penalty: so many, but within these numbers of sweeps.
 _MOST_SWEEPS = 300, 10_000
 _LEAST_COST = 1e-30  # Its inverse has to fit in float32.
+_DISCOUNT = 1e-3
 _ROUNDING = 1e-6  # Of the objective: what float32 may hide of the duality gap.
 
 
@@ -72,6 +73,11 @@ class Training:
         self.state.weights[:, : shift.shape[1] - 1] += shift[:, :-1]
         self.state.biases += shift[:, -1]
         self._prior = prior
+
+    def discount(self, rows: np.ndarray) -> None:
+        """From here on they count for next to nothing. `rows` is a mask like a proof's `leads`."""
+        self._costs = np.where(rows, self._costs * _DISCOUNT, self._costs)
+        self.state.softness[rows] = np.minimum(self.state.softness[rows], 1e30) / _DISCOUNT
 
     def review(self) -> Proof:
         state = self.state

@@ -19,6 +19,7 @@ from support.processes import start, wait_until
 
 from mep_cli.heads import fit as fitting
 from mep_cli.heads.ascent import Tools
+from mep_cli.heads.examples import Labelled
 from mep_cli.heads.state import ClassLists
 from mep_cli.kernels.native import loader
 from mep_cli.rules.errors import MepError
@@ -46,10 +47,12 @@ def fitted(x, y, weights=None, penalty=None, tolerance=0.01, is_native=True):
     """The `Fit` itself. `y` may be a matrix that is padded with -1."""
     y = np.reshape(y, (len(x), -1))
     return fitting.fit(
-        np.ascontiguousarray(x, "f4"),
-        ClassLists.of((y >= 0).sum(1), y[y >= 0]),
-        np.ones(len(x)) if weights is None else weights,
-        np.ones(y.max() + 1),
+        Labelled(
+            np.ascontiguousarray(x, "f4"),
+            ClassLists.of((y >= 0).sum(1), y[y >= 0]),
+            np.ones(len(x)) if weights is None else weights,
+            np.ones(y.max() + 1),
+        ),
         penalty=penalty,
         margin=1.0,
         tolerance=tolerance,

@@ -81,10 +81,28 @@ def test_a_stored_head(mep):
     assert load_head("new.safetensors")[2] == load_head("head.safetensors")[2]
 
 
+@pytest.mark.parametrize("option", ["--accuracy 0.5", "--unknown 0.5"])
+def test_a_stored_head_has_no_cuts(option, refused):
+    refused(f"predict scores.parquet:x --dot head.safetensors {option}", "fit it again")
+
+
+def test_a_stored_head_of_tags(mep):
+    """`mep fit tagged.parquet:x --labels :tags --tags` wrote it, in format 2."""
+    mep("predict tagged.parquet:x --dot tags.safetensors -o answers.parquet")
+    answers = pq.read_table("answers.parquet").to_pydict()
+    assert list(map(sorted, answers["prediction"])) == answers["tags"]
+    assert answers["probability"][0] == pytest.approx([0.890569], abs=2e-6)
+    job = "tagged.parquet:x --labels :tags --dot tags.safetensors"
+    assert mep(f"stats {job} --json").json["sets_right"] == 1
+
+
 @pytest.mark.parametrize(
     ("key", "value", "words"),
     [
-        ("head", "2", "Upgrade mep"),
+        ("head", "3", "Upgrade mep"),
+        ("head", "2", "damaged"),
+        ("score_cuts", "[[0.5]]", "damaged"),
+        ("accuracy_cuts", '[["a", 1, 1]]', "damaged"),
         ("classes", "[0, 1]", "2 entries"),
         ("temperature", "[", "damaged"),
     ],
