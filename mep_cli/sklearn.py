@@ -139,6 +139,8 @@ class MEPClassifier(ClassifierMixin, BaseEstimator):
         if groups is not None:
             check_consistent_length(values, groups := column_or_1d(groups, input_name="groups"))
             assert_all_finite(groups, input_name="groups")
+            if any(group is None for group in np.asarray(groups).tolist()):
+                raise MepError("groups has a None. Give each row a group.")
             keys = np.unique(groups, return_inverse=True)[1]
         origin = None
         if values.dtype == np.float64:  # Its last digits survive in float32 only near 0.

@@ -47,6 +47,6 @@ def write_classes(path: str, tally: Tally, names: ClassIds | None) -> None:
         is_added=True,
         is_report=True,
     )
-    with writing_to(path, format_of_table(path), outline) as (writer, _):
+    with writing_to(path, format_of_table(path), outline, "--classes") as (writer, _):
         writer.write(table)
         writer.finish()

@@ -115,9 +115,9 @@ class _Cuts(NamedTuple):
             refuse(why, top=asked.top, accuracy=accuracy, unknown=unknown)
         if head.accuracy_cuts is None or not head.score_cuts:
             refuse(
-                f"needs the cuts that fit finds on held-out rows, and {name} has none. A head "
-                "loses them in repair, and with any option that changes its scores. Otherwise fit "
-                "it again, with several rows a class.",
+                f"needs the cuts that fit finds on held-out rows, and {name} has none for these "
+                "scores. A head loses them in repair, and with any option that changes its scores. "
+                "Otherwise fit it again, with several rows a class.",
                 accuracy=accuracy,
                 unknown=unknown,
             )

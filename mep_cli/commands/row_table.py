@@ -70,7 +70,7 @@ def rows_destination(
         raise MepError("--rows needs the name of a file, or - for standard output.")
     check_apart(destination.path, sources)
     check_distinct({"--rows": destination.path, **others})
-    return replace(destination, is_for_all=sources.first.is_dataset)
+    return replace(destination, flag="--rows", is_for_all=sources.first.is_dataset)
 
 
 def class_names(plan: Plan) -> ClassIds | None:

@@ -30,6 +30,10 @@ _KINDS: dict[str, Kind] = {"f": "float", "i": "int", "u": "int", "b": "bool"}
 _MAY_BE_STRINGS = (*LABEL_ROLES, "ids", "keys")
 
 
+def _is_date(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
+
+
 def batch_bytes(columns: int) -> int:
     """Each column of a batch costs as much as thousands of values, so wide tables get more."""
     return min(max(BATCH_BYTES, 2**12 * columns), 12 * BATCH_BYTES)
@@ -227,6 +231,8 @@ class File(ABC):
             return dtype
         if role in _MAY_BE_STRINGS and typed.is_text(typed.leaf_of(kind)):
             return np.dtype(object)
+        if role == "keys" and _is_date(kind):
+            return np.dtype(object)
         wanted = "numbers or strings" if role in _MAY_BE_STRINGS else "numbers"
         example = f" such as {cell[:60]!r}" if (cell := self.first_string(column)) else ""
         raise MepError(
@@ -265,6 +271,8 @@ class File(ABC):
 
     def _one_column(self, stored: pa.Array, column: Column, role: Role) -> pa.Array:
         values, label = typed.plain(stored, column.path), self._label(column)
+        if role == "keys" and _is_date(values.type):
+            return values.cast(pa.large_string())
         if column in self._printed and role != "keys":
             from mep_cli.files.text import cells
 

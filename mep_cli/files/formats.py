@@ -132,7 +132,7 @@ def open_file(
 
 @contextmanager
 def writing_to(
-    path: str, format_: Format, outline: "Outline", sync_folder: bool = True
+    path: str, format_: Format, outline: "Outline", flag: str, sync_folder: bool = True
 ) -> Iterator[tuple["Writer", Output]]:
     """The output is committed if the `with` block, which must finish the writer, ends well."""
     compression, origin = compression_of(path), outline.origin.reader
@@ -141,7 +141,7 @@ def writing_to(
     is_text = format_.is_text and not compression
     failure_mark = f"\n{FAILURE_LINE}\n".encode() if is_text else b""
     with open_output(
-        path, is_binary=not is_text, failure_mark=failure_mark, sync_folder=sync_folder
+        path, flag=flag, is_binary=not is_text, failure_mark=failure_mark, sync_folder=sync_folder
     ) as output:
         packer = PackingSink(output, compression) if compression else None
         yield resolve_name(f"{__package__}.{format_.writer}")(packer or output, outline), output

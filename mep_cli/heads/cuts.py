@@ -1,7 +1,7 @@
 """What held-out answers say of when to abstain. `rules/cuts.py` has the form of the results."""
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, ndtri, stdtrit
 
 from mep_cli.rules.cuts import AccuracyCuts, ScoreCuts
 
@@ -15,13 +15,17 @@ def _least_accuracy(is_right: np.ndarray, weights: np.ndarray, keys: np.ndarray 
     key go wrong together."""
     shares = weights / weights.sum()
     accuracy, rows = min(1.0, float(shares @ is_right)), 1 / (shares @ shares)
+    level = _DOUBT / len(_STARTS)
     if keys is not None:
-        count = np.count_nonzero(np.bincount(keys))
+        if (count := np.count_nonzero(np.bincount(keys))) < 2:
+            return 0
         spread = (np.bincount(keys, shares * (is_right - accuracy)) ** 2).sum()
-        variance = spread * count / (count - 1) if count > 1 else accuracy * (1 - accuracy)
-        rows = min(rows, accuracy * (1 - accuracy) / variance) if variance > 1e-20 else rows
+        if (variance := spread * count / (count - 1)) > 1e-20:
+            rows = min(rows, accuracy * (1 - accuracy) / variance)
+        # Few keys show that variance only roughly (Korn and Graubard).
+        rows *= (ndtri(level) / stdtrit(count - 1, level)) ** 2
     right, wrong = accuracy * rows, (1 - accuracy) * rows
-    return float(betaincinv(right, wrong + 1, _DOUBT / len(_STARTS))) if right else 0
+    return float(betaincinv(right, wrong + 1, level)) if right else 0
 
 
 def accuracy_cuts(

@@ -13,7 +13,7 @@ import numpy as np
 from mep_cli.heads.ascent import Tools
 from mep_cli.heads.cuts import accuracy_cuts, score_cuts
 from mep_cli.heads.examples import Examples, Labelled, Scaling
-from mep_cli.heads.held_out import Answers, all_folds, calibrate, contests, folds
+from mep_cli.heads.held_out import Answers, all_folds, are_lone, calibrate, contests, folds
 from mep_cli.heads.tags import TagScores
 from mep_cli.heads.training import Training
 from mep_cli.rules.cuts import AccuracyCuts, ScoreCuts
@@ -37,6 +37,12 @@ class _Trial(NamedTuple):
     is_near: bool  # False if the sweeps ran out.
 
 
+def _of_known_classes(answers: Answers, examples: Examples) -> Answers:
+    """A lone row says nothing of a penalty, or of how the known classes score."""
+    is_known = ~are_lone(examples.labels)[answers.rows]
+    return answers.only(is_known) if is_known.any() else answers
+
+
 def _try(trainings: list[Training], penalty: float) -> _Trial:
     is_near = True
     for training in trainings:
@@ -48,7 +54,8 @@ def _try(trainings: list[Training], penalty: float) -> _Trial:
         slope, odds, loss = scores.calibrate(examples.weights)
         return _Trial(penalty, scores, 1 / slope, odds, loss, is_near)
     answers = Answers.joined(Answers.of(*tile) for tile in tiles)
-    temperature, loss = calibrate(answers, examples.costs[answers.rows], len(training.state.biases))
+    known = _of_known_classes(answers, examples)
+    temperature, loss = calibrate(known, examples.costs[known.rows], len(training.state.biases))
     return _Trial(penalty, answers, temperature, 0, loss, is_near)
 
 
@@ -174,18 +181,20 @@ def _held_out(trial: _Trial, examples: Examples, classes: int, margin: float) ->
             odds=trial.odds + cut / temperature,
             micro_f1=micro_f1,
         )
+    keys = None if examples.keys is None else examples.keys[answers.rows]
+    probabilities = answers.probabilities(temperature, classes)
+    cuts = accuracy_cuts(probabilities, answers.is_right, examples.weights[answers.rows], keys)
+    answers = _of_known_classes(answers, examples)
     weights, confused = examples.weights[answers.rows], Counter[tuple[int, int]]()
     for at in np.flatnonzero(~(answers.leads > 0)).tolist():
         confused[int(answers.positives[at]), int(answers.rivals[at])] += weights[at]
-    keys = None if examples.keys is None else examples.keys[answers.rows]
-    probabilities = answers.probabilities(temperature, classes)
     return HeldOut(
         rows=len(weights),
         temperature=temperature,
         accuracy=float(np.average(answers.leads > 0, weights=weights)),
         commonest_share=_commonest_share(examples, answers.rows),
         confused=[(*pair, float(rows)) for pair, rows in confused.most_common(5)],
-        accuracy_cuts=accuracy_cuts(probabilities, answers.is_right, weights, keys),
+        accuracy_cuts=cuts,
         score_cuts=score_cuts(answers.best * np.float32(margin), weights),
     )
 

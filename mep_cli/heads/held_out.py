@@ -38,6 +38,12 @@ def _parts_by_key(keys: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
     return [np.flatnonzero(homes[keys] == part) for _, part in sorted(totals)]
 
 
+def are_lone(labels: ClassLists) -> np.ndarray:
+    """Which rows are the only one of their class. Held out, they stand for the fresh rows of
+    classes that the head has never seen."""
+    return np.bincount(labels.ids)[labels.ids[labels.starts[:-1]]] == 1
+
+
 def all_folds(labels: ClassLists, keys: np.ndarray | None, seed: int) -> list[np.ndarray]:
     """Each row is in one."""
     if keys is None:
@@ -49,13 +55,15 @@ def folds(
     labels: ClassLists, keys: np.ndarray | None, outliers: np.ndarray, seed: int
 ) -> list[np.ndarray]:
     """Parts to hold out in turn: a fifth of the rows, or several fifths if there are few rows or
-    keys. Without keys, the only row of a class is in none, nor is an outlier."""
-    first = labels.ids[labels.starts[:-1]]
-    rows = np.setdiff1d(np.flatnonzero(np.bincount(labels.ids)[first] > 1), outliers, True)
+    keys. Without keys, an outlier is in none, and there are none if all rows are lone."""
+    is_lone = are_lone(labels)
+    rows = np.setdiff1d(np.flatnonzero(~is_lone), outliers, True)
     count = max(_FOLDS, len(rows) // _MOST_ROWS)
     if keys is None:
         parts = _parts_at_random(labels, rows, count, seed)
         are_few = np.cumsum([*map(len, parts)]) < _FEWEST_ROWS
+        lone = np.random.default_rng(seed).permutation(np.flatnonzero(is_lone))
+        parts = [np.union1d(part, lone[start::count]) for start, part in enumerate(parts)]
     else:
         parts = _parts_by_key(keys, count, seed)
         are_few = np.cumsum([*map(len, parts)]) < _FEWEST_ROWS
@@ -106,6 +114,9 @@ class Answers(NamedTuple):
     @classmethod
     def joined(cls, parts: Iterable["Answers"]) -> "Answers":
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def only(self, chosen: np.ndarray) -> "Answers":
+        return Answers(*(each[chosen] for each in self))
 
     def probabilities(self, temperature: float, classes: int) -> np.ndarray:
         """Of the best classes."""

@@ -17,6 +17,7 @@ class Destination:
     path: str | None = None  # None is the default; "-" is standard output.
     added_name: str | None = None
     format: str | None = None
+    flag: str = "-o"  # The option that names it.
     is_shard: bool = False  # Whether it is one file of a folder.
     is_for_all: bool = False  # Whether all the shards of a dataset go to it.
     is_in_memory: bool = False  # Whether the batches go back to a caller in Python.
@@ -79,7 +80,7 @@ def resolve(
         format_ = asked or own
         path = _default_path(input_path, format_, asked is None and own.name == file.format, tag)
     elif is_folder(path) or path.endswith("/"):
-        raise MepError(f"{path}: is a folder. Give -o the name of a file.")
+        raise MepError(f"{path}: is a folder. Give {destination.flag} the name of a file.")
     elif destination.is_shard:
         format_ = asked or own
     elif asked:

@@ -18,6 +18,8 @@ _ID_FIELDS = ("token", "token_id", "id")
 
 
 def _role_of(use: str, sources: Sources) -> Role:
+    if use == "weights":  # A text may spell 1 and 0 as true and false.
+        return "mask"
     if use != "labels":
         return "scores" if use in RESULT_USES else USES[use].role
     job, classes = sources.job, sources.head and sources.head.classes

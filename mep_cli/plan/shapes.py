@@ -139,7 +139,8 @@ def _check_groups(shapes: Shapes, groups: Groups | None, sources: Sources) -> No
 
 def _check_fits(shapes: Shapes, use: str, columns: Columns, spelling: Spelling) -> None:
     own, scores = shapes.by_lines(use), shapes.by_lines("first")
-    if USES[use].role in ("scores", "numbers"):
+    is_flag = use == "weights" and columns.dtype == bool
+    if USES[use].role in ("scores", "numbers") and not is_flag:
         target_dtype(columns.dtype, columns.name)
     if columns.role == "labels":
         marks.has_label_axis(own, scores, Terms(columns.name, spelling))

@@ -16,7 +16,6 @@ from mep_cli.rows.values import Lists
 from mep_cli.rules.dtypes import FLOAT32
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.heads import check_finite
-from mep_cli.rules.words import PRINTED_NULLS
 
 _MOST_HELD = 2**27  # Bytes of embeddings. If there are more, they are mapped from TMPDIR.
 
@@ -45,8 +44,7 @@ def _keys(given: Lists, name: str, weights: np.ndarray) -> np.ndarray:
     """A row without a key may belong with any other, and so could flatter the head."""
     keys = given.values
     is_null = (keys != keys) | (False if given.missing is None else given.missing)
-    if keys.dtype.kind in "OUS":
-        is_null |= np.isin(values.as_words(keys), ["", *PRINTED_NULLS])
+    is_null |= keys == "" if keys.dtype.kind in "OU" else False
     for at in np.flatnonzero(is_null & (weights > 0))[:1]:
         raise MepError(f"{name}: {given.row_of(at)} has no key. Give it one, or a weight of 0.")
     return key_hashes(keys)

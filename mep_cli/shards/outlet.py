@@ -72,7 +72,9 @@ class Outlet(ExitStack):
             if self._announce:
                 announce_size(plan, output, self._announce)
             syncs = not self.destination.is_shard
-            opening = writing_to(output.path, output.format, output.placing.outline, syncs)
+            opening = writing_to(
+                output.path, output.format, output.placing.outline, self.destination.flag, syncs
+            )
             self._opened = _Opened(output, *self.enter_context(opening))
         first, writer, _ = self._opened
         later = None if output is first else plan.first.file.name

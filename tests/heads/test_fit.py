@@ -161,7 +161,7 @@ def test_a_large_column_hides_neither_the_order_of_the_rows_nor_their_copies():
     x = np.column_stack([1e12 * (np.arange(100) % 3), x])
     order = np.random.default_rng(0).permutation(200) % 100
     one, other = fitted(x, y, np.full(100, 2.0)), fitted(x[order], y[order])
-    assert other.rows_held_out == 100
+    assert other.held_out.rows == 100
     np.testing.assert_array_equal(one.weight, other.weight)
 
 
@@ -245,8 +245,8 @@ def test_the_dead_columns_of_embeddings_are_not_magnified():
 
 def test_one_column_in_other_units_beside_embeddings():
     x, y = clusters(600, 10, 200, noise=8)
-    plain = fitted(x, y).held_out_accuracy
-    assert fitted(with_column(x, 0, 1e4), y).held_out_accuracy > plain - 0.05
+    plain = fitted(x, y).held_out.accuracy
+    assert fitted(with_column(x, 0, 1e4), y).held_out.accuracy > plain - 0.05
     assert fitted(with_column(x, 0, 1e-9, 10 * y), y).scaling == "each"
 
 
@@ -256,14 +256,14 @@ def test_a_small_column_that_matters_only_beside_another(unit):
     y = (x[:, 1] > 0).astype(int)
     x[:, 1] = x[:, 0] + 0.3 * x[:, 1]
     x[:, 0] /= unit
-    assert fitted(x, y).held_out_accuracy > 0.9
+    assert fitted(x, y).held_out.accuracy > 0.9
 
 
 def test_units_with_no_row_to_hold_out(fit):
     x, y = clusters(400, 10, 30, noise=0.5)
     x, rows = with_column(x, 5e4, 2e4), np.unique(y, return_index=True)[1]
     assert accuracy(fit(x[rows], y[rows])[1], x, y) > 0.95
-    assert fitted(x[rows], y[rows]).commonest_share is None
+    assert fitted(x[rows], y[rows]).held_out.commonest_share is None
 
 
 @pytest.mark.parametrize("value", [-9999, 1e9])
@@ -302,11 +302,11 @@ def test_what_float32_cannot_serve_is_refused(why):
 def test_the_commonest_share_counts_as_the_held_out_accuracy_does():
     x, y = clusters(100, 2)
     weights = np.where(y == 0, 3.0, 1.0)
-    assert fitted(x, y, weights).commonest_share == pytest.approx(0.75)
+    assert fitted(x, y, weights).held_out.commonest_share == pytest.approx(0.75)
     y[:] = [0] * 70 + [1] * 29 + [2]  # The only row of a class is not held out.
-    assert fitted(x, y).commonest_share == pytest.approx(70 / 99)
+    assert fitted(x, y).held_out.commonest_share == pytest.approx(70 / 99)
     several = np.column_stack([y, np.where(np.arange(100) < 20, 1, -1)])
-    assert fitted(x, several).commonest_share == pytest.approx(50 / 99)
+    assert fitted(x, several).held_out.commonest_share == pytest.approx(50 / 99)
 
 
 def test_the_penalty_follows_the_data(fit):

@@ -125,6 +125,25 @@ def test_the_cuts_hold_on_fresh_rows(splits, has_keys, mep):
     assert np.mean(rejected) == pytest.approx(0.1, abs=0.02)
 
 
+def test_accuracy_allows_for_classes_that_the_head_has_never_seen(mep):
+    rng = np.random.default_rng(0)
+    y = rng.zipf(1.5, 11_000) % 3000
+    x = np.float32(rng.normal(size=(3000, 32))[y] + rng.normal(size=(len(y), 32)) / 4)
+    np.savez("a", x=x[:1000], y=y[:1000], fresh=x[1000:])
+    mep(FIT)
+    mep("predict a.npz:fresh --dot h.safetensors --accuracy 0.98 -o p.parquet")
+    given = column("p.parquet", "prediction")
+    assert np.mean(np.isin(y[1000:], y[:1000])) < 0.95
+    assert np.mean((given == y[1000:])[given == given]) >= 0.98
+
+
+def test_two_keys_show_no_accuracy(mep):
+    x, y = clusters(900, noise=0.2)
+    np.savez("a", x=x, y=y, key=np.arange(900) % 2)
+    assert mep(f"{FIT} --json").json["answered"]
+    assert not mep(f"{FIT} --split-by :key --json").json["answered"]
+
+
 def test_unknown_catches_rows_of_no_class(mep):
     x, y = clusters(1000, 25, 64, noise=0.7)
     np.savez("a", x=x[y < 20], y=y[y < 20], other=x[y >= 20])

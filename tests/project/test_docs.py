@@ -120,4 +120,7 @@ def test_the_json_keys_are_the_manuals(mep, sample):
     for command, options in jobs.items():
         listed = re.search(rf"^\| `{command}` \| ([^;|]*)", table, re.MULTILINE)[1]
         report = mep(f"{command} s.npy {options} --json", status=None).json
-        assert set(report) == set(re.findall(r"`(\w+)`", listed))
+        measures = (ROOT / "docs/operation.md").read_text().partition("### Measures")[2]
+        others = {key for key in report if key.endswith(("_f1", "_1", "_5", "_10"))}
+        assert all(f"`{key}`" in measures for key in others)
+        assert set(report) - others == set(re.findall(r"`(\w+)`", listed))
