@@ -175,7 +175,7 @@ class Screen:
         self, vectors: np.ndarray | Stack, bias: np.ndarray | None, temperature: float | None = None
     ) -> None:
         self.vectors, self.bias = vectors, bias
-        self.sharpness = np.log2(np.e) / temperature if temperature else 0.0
+        self.sharpness = 1 / (np.log(2) * temperature) if temperature else 0.0
         self.tile = (_TILE // vectors.shape[1] // _PANEL + 1) * _PANEL
         self._held: _Packed | None = None
         self._rows, self._debt = 0, 0.0
