@@ -75,13 +75,15 @@ def wordnet(folder: Path) -> tuple[Texts, Texts]:
 
 
 @torch.no_grad()
-def embed(texts: list[str]) -> np.ndarray:
+def embed(texts: list[str], most_tokens: int | None = None) -> np.ndarray:
     tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
     vectors = np.empty((len(texts), model.config.hidden_size), np.float16)
     by_length = np.argsort([len(text) for text in texts])
     for rows in np.array_split(by_length, -(-len(texts) // 64)):
         batch = [texts[row] for row in rows]
-        tokens = tokenizer(batch, padding=True, truncation=True, return_tensors="pt")
+        tokens = tokenizer(
+            batch, padding=True, truncation=True, max_length=most_tokens, return_tensors="pt"
+        )
         sums = (model(**tokens).last_hidden_state * tokens.attention_mask[..., None]).sum(dim=1)
         vectors[rows] = torch.nn.functional.normalize(sums).numpy()
     return vectors

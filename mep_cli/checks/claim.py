@@ -19,6 +19,7 @@ class Claim:
     dtype: np.dtype  # That the targets were projected in.
     keep_invalid: bool = False
     movement: Movement = FREE
+    negatives: int | None = None  # Of each sparse row, unless all rows have one length.
     slack: float | np.ndarray = 0.0  # By how much a level may be off, if the scores may be.
 
     @property

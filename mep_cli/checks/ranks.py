@@ -8,7 +8,7 @@ import numpy as np
 
 DEPTH = 10
 _RECALLS = 1, 5, 10
-_DISCOUNTS = 1 / np.log2(np.arange(2, DEPTH + 2))
+DISCOUNTS = 1 / np.log2(np.arange(2, DEPTH + 2))
 
 
 def _count_in_rows(flags: np.ndarray) -> np.ndarray:
@@ -51,11 +51,11 @@ def leading_entries(
 
 def ideal_gain(gains: Iterable[float]) -> float:
     best = sorted(gains, reverse=True)[:DEPTH]
-    return float(_DISCOUNTS[: len(best)] @ best)
+    return float(DISCOUNTS[: len(best)] @ best)
 
 
 def ideal_of_ones(counts: np.ndarray) -> np.ndarray:
-    return np.append(0, np.cumsum(_DISCOUNTS))[np.minimum(counts, DEPTH)]
+    return np.append(0, np.cumsum(DISCOUNTS))[np.minimum(counts, DEPTH)]
 
 
 class Hits(NamedTuple):
@@ -92,5 +92,5 @@ class Ranking:
         recalls, gains, firsts = self.sums / self.rows
         return {f"recall_at_{k}": float(recalls[:k].sum()) for k in _RECALLS} | {
             f"mrr_at_{DEPTH}": float(firsts @ (1 / np.arange(1, DEPTH + 1))),
-            f"ndcg_at_{DEPTH}": float(gains @ _DISCOUNTS),
+            f"ndcg_at_{DEPTH}": float(gains @ DISCOUNTS),
         }

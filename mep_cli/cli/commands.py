@@ -32,6 +32,13 @@ _SPARSE = Option(
     help="The targets are K entries a row, with their ids: the positives, and then the highest "
     "negatives.",
 )
+_NEGATIVES = Option(
+    metavar="N",
+    min=1,
+    max=2**27,
+    help="As --sparse, with all of a row's positives and then N negatives. target_positives counts "
+    "the positives.",
+)
 _ON_INVALID = Option(
     help="For a row with a NaN or no finite answer: fail, or let it pass unchanged."
 )
@@ -49,6 +56,7 @@ _PROJECTION = Flags(
         "to, and the ceiling that negatives drop to.",
     ),
     sparse=_SPARSE,
+    negatives=_NEGATIVES,
     on_invalid=_ON_INVALID,
 )
 _OUTPUT = Flags(
@@ -59,11 +67,7 @@ _OUTPUT = Flags(
         help="FILE, FILE:NAME to keep the scores and add the targets, - for standard output, "
         "or a folder for a dataset. By default scores.npy gives scores.mep.npy.",
     ),
-    to=Option(
-        metavar="FORMAT",
-        help="For a pipe or a dataset: npy, npz, safetensors, parquet, arrow (a stream), "
-        "feather, csv, tsv, txt or jsonl.",
-    ),
+    to=o.TO,
     **o.FOLDERS,
 )
 _RUN = Flags(
@@ -127,7 +131,7 @@ _CLAIM = Flags(
     margin=Option(
         metavar="M",
         help="By default the one in the file's metadata, as are --norm, --dtype, --move, "
-        "--bounds, --levels, --sparse, --axis, --log-probs and --lower-is-better.",
+        "--bounds, --levels, --sparse, --negatives, --axis, --log-probs and --lower-is-better.",
     ),
     norm=Option(help="With --scores: the distance. By default l2."),
     move=Option(help="With --scores: the side that was moved."),
@@ -139,6 +143,7 @@ _CLAIM = Flags(
         show_default=False,
     ),
     sparse=_SPARSE,
+    negatives=_NEGATIVES,
     on_invalid=_ON_INVALID,
 )
 _SCORES = Flags(

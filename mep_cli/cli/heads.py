@@ -25,20 +25,17 @@ Embeddings = Annotated[str, Argument(metavar="EMBEDDINGS", help=o.FIRST_ARGUMENT
 AllSplits = Annotated[
     bool, Option("--all-splits", help="Learn from all the splits of a dataset, even its test rows.")
 ]
-_HEAD = o.HEAD.only(
-    "bias no_bias scale",
-    dot=Narrowed(
-        str,
-        Option(metavar="SRC", help="A head that fit wrote, or any matrix of (classes, width)."),
-        is_required=True,
-    ),
-    class_ids=Option(metavar="SRC", help="A name or an id for each class."),
+_DOT = Option(metavar="SRC", help="A head that fit wrote, or any matrix of (classes, width).")
+_CLASS_IDS = Option(metavar="SRC", help="A name or an id for each class.")
+_HEAD = o.HEAD.only("bias no_bias scale cosine", dot=_DOT, class_ids=_CLASS_IDS)
+_HEAD_TO_MEND = o.HEAD.only(
+    "bias no_bias scale", dot=Narrowed(str, _DOT, is_required=True), class_ids=_CLASS_IDS
 )
 _MASK = Option(
     metavar="SRC",
     help="Instead of --labels: 0 or 1 for each class. Its columns' names are the classes.",
 )
-_RUN = Flags(
+PASSES = Flags(
     device=o.DEVICE,
     kernel=Narrowed(
         Literal["auto", "native", "portable"],
@@ -95,7 +92,7 @@ def fit(
         ),
     ] = None,
     hints: o.FileHints,
-    run: Annotated[RunOptions, _RUN],
+    run: Annotated[RunOptions, PASSES],
     dry_run: o.DryRun = False,
     json: o.Json = False,
     quiet: o.Quiet = False,
@@ -180,6 +177,7 @@ def predict(
       mep predict new.npy --dot head.safetensors --top 3 -o answers.parquet
       mep predict new.parquet:embedding --dot model.safetensors:head.weight -o - --to csv
       mep predict new.parquet:embedding --dot head.safetensors --accuracy 0.99 --unknown 0.05
+      mep predict new.npy --cosine names.npy --class-ids names.txt
       mep predict shards/ --dot head.safetensors -o answers/ --resume
     """
     from mep_cli.commands import predict as command
@@ -228,7 +226,7 @@ def repair(
     embeddings: Embeddings,
     *,
     naming: Annotated[NamingOptions, _LABELS_OF_REPAIR],
-    head: Annotated[HeadOptions, _HEAD],
+    head: Annotated[HeadOptions, _HEAD_TO_MEND],
     repairing: Annotated[RepairOptions, _REPAIR],
     all_splits: AllSplits = False,
     output: Annotated[
@@ -241,7 +239,7 @@ def repair(
         ),
     ] = None,
     hints: o.FileHints,
-    run: Annotated[RunOptions, _RUN],
+    run: Annotated[RunOptions, PASSES],
     dry_run: o.DryRun = False,
     json: o.Json = False,
     quiet: o.Quiet = False,

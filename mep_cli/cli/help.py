@@ -15,7 +15,7 @@ _FOR_ROWS = {
     "What labels mean": "labels_are class_ids query_ids own_id min_grade ignore_label",
     "Scores from embeddings": "dot bias no_bias cosine scale",
     "The projection": "norm move bounds dtype on_invalid",
-    "The results": "output to levels sparse log_probs rows classes plot dry_run",
+    "The results": "output to levels sparse negatives log_probs rows classes plot dry_run",
     "How files are read": (
         "header footer delimiter quote encoding no_end_marker integers pair_by_position"
     ),
@@ -26,12 +26,19 @@ _FOR_HEADS = {
     "The rows": (
         "labels mask tags labels_are ignore_label weights split_by all_splits keep give_way"
     ),
-    "The head": "dot bias no_bias scale class_ids margin penalty balanced tolerance seed",
+    "The head": "dot cosine bias no_bias scale class_ids margin penalty balanced tolerance seed",
     "The results": "output to top accuracy unknown rows dry_run",
     **{
         title: _FOR_ROWS[title]
         for title in ("How files are read", "Folders of shards", "Where it runs")
     },
+}
+_FOR_TUNE = {
+    "The queries' positives": "qrels query_ids min_grade own_id labels labels_are ignore_label",
+    "The corpus": "cosine dot class_ids no_bias",
+    "How far it moves": "strength split_by all_splits seed",
+    "The results": "output to moved_only dry_run",
+    **{title: _FOR_ROWS[title] for title in ("How files are read", "Where it runs")},
 }
 _FOR_BENCH = {
     "One workload, which is what runs by default": "rows classes positives dtype",
@@ -39,7 +46,11 @@ _FOR_BENCH = {
     "Your own scores": "scores mask labels",
     "How they run": "norm device kernel repeats",
 }
-_GROUPS = {"bench": _FOR_BENCH, **dict.fromkeys(("fit", "predict", "repair"), _FOR_HEADS)}
+_GROUPS = {
+    "bench": _FOR_BENCH,
+    "tune": _FOR_TUNE,
+    **dict.fromkeys(("fit", "predict", "repair"), _FOR_HEADS),
+}
 
 
 def _without_range(usage: str, text: str) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from mep_cli import __version__
-from mep_cli.cli import bench, commands, heads
+from mep_cli.cli import bench, commands, heads, tune
 from mep_cli.cli.flags import flattened
 from mep_cli.cli.help import GroupedCommand
 from mep_cli.cli.printing import TROUBLE, complain
@@ -35,6 +35,7 @@ _SUMMARIES: dict[Callable[..., int], str] = {
     heads.fit: "Fit a linear head to embeddings and their labels.",
     heads.predict: "Write each embedding's best classes under a head.",
     heads.repair: "Find the nearest head that gets some rows right.",
+    tune.tune: "Move a corpus's embeddings so that judged queries find their documents.",
     bench.bench: "Time mep and its rivals on this machine.",
 }
 for command, summary in _SUMMARIES.items():

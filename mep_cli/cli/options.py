@@ -139,6 +139,11 @@ FOLDERS = Flags(
         metavar="ADDRESS", help="Run the shards on the Dask cluster at tcp://HOST:PORT."
     ),
 )
+TO = Option(
+    metavar="FORMAT",
+    help="For a pipe or a dataset: npy, npz, safetensors, parquet, arrow (a stream), feather, csv, "
+    "tsv, txt or jsonl.",
+)
 DEVICE = Option(metavar="NAME", help="auto, cpu, gpu or tpu, or as in gpu:1.")
 KERNELS = "native is compiled, for CPUs and NVIDIA GPUs; portable runs on any device."
 

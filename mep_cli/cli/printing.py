@@ -34,8 +34,8 @@ def complain(message: str) -> None:
         say(f"mep: {message}", sys.stderr)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def name_margin(margin: float | None) -> str:

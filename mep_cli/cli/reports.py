@@ -66,6 +66,8 @@ def _lines_of_plan(plan: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "positives", plan["positives"]
     if made := plan["projection"]:
         sparse = f", {made['sparse']} a row," if made["sparse"] else ""
+        if made["negatives"]:
+            sparse = f", the positives and {count(made['negatives'], 'negative')} a row,"
         margin = f"{printing.name_margin(made['margin'])} in {made['norm'].upper()}"
         yield "projection", f"{made['dtype']} {made['content']}{sparse} at {margin}"
     if output := plan["output"]:
@@ -119,7 +121,7 @@ def say_project(report: dict[str, Any], piped: bool, suggest_pipe: bool) -> None
     if truncated := report["rows_truncated"]:
         why = (
             "entries that moved were left out"
-            if report["sparse"]
+            if report["sparse"] or report["negatives"]
             else "classes that are not stored might move too"
         )
         lines.insert(2, f"Truncated {count(truncated, 'row')}: {why}")

@@ -85,7 +85,7 @@ def project_batch(batch: Batch, given: Keywords) -> Batch:
         positive_columns: The same positives in every row: positions, or names of score columns.
         dot, cosine, bias: Arrays, and not columns. Then `scores` names the embeddings.
         class_ids: An array or a list, with an id for each class.
-        top, shift, sparse, norm, move, bounds, labels_are, ignore_label, integers,
+        top, shift, sparse, negatives, norm, move, bounds, labels_are, ignore_label, integers,
             pair_by_position, min_grade, own_id, scale, lower_is_better, log_probs: As the
             command's options.
         axis: That of the classes, where the batch's lines are axis 0.
@@ -167,7 +167,7 @@ def _like(batch: Any, table: pa.Table, changed: list[str], scores: str) -> Any:
 def _operation_for(batch: Any, operation: Operation, given: Keywords) -> Operation:
     """Results that replace a column of a mapping may be cast to its type afterwards."""
     scores = given.scores
-    is_derived = operation.sparse or given.dot is not None or given.cosine is not None
+    is_derived = operation.is_sparse or given.dot is not None or given.cosine is not None
     if not isinstance(batch, Mapping) or given.output or is_derived:
         return operation
     if (stored := mappings.stored_table(batch)) is not None:
@@ -207,7 +207,7 @@ def _check_is_whole(plan: Plan) -> None:
 def _warn_of_truncation(operation: Operation) -> None:
     why = (
         "entries that moved were left out"
-        if operation.sparse
+        if operation.is_sparse
         else "classes that are not among the ids might have moved too"
     )
     warnings.warn(f"in some rows, {why}", stacklevel=5)

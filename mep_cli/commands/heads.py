@@ -1,4 +1,4 @@
-"""What `fit` and `repair` share: they gather their rows, and write a head."""
+"""What `fit`, `repair` and `tune` share: they gather their rows, and the first two write a head."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -25,6 +25,7 @@ from mep_cli.plan.sources import Location, Sources
 from mep_cli.rows import values
 from mep_cli.rows.chunk import Batch
 from mep_cli.rows.doubts import Doubts
+from mep_cli.rows.positions import LabelMarker
 from mep_cli.rows.vectors import Embedded, Vectors, read_vectors
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note
@@ -50,6 +51,24 @@ def check_mask(mask: values.Lists, classes: int, name: str) -> None:
             f"{name}: row {mask.first_row + at} has {mask.lengths[at]} values, but there are "
             f"{classes:,} classes. Give each row 0 or 1 for each class."
         )
+
+
+def looking_up(plan: Plan, doubts: Doubts | None, classes: int) -> Coder:
+    """Where the classes are known beforehand."""
+
+    def of_mask(mask: values.Lists) -> values.Lists:
+        check_mask(mask, classes, plan.columns["mask"].name)
+        return replace(
+            mask, values=np.where(mask.values, np.arange(len(mask.values)) % classes, -1)
+        )
+
+    def of_labels(given: values.Lists) -> values.Lists:
+        return labels.positions(given, values.Lists(np.empty(0), np.full(len(given), classes)))
+
+    if not plan.marking.labels:
+        return Coder(of_mask)
+    labels = LabelMarker(plan.marking.labels, doubts)
+    return Coder(of_labels, labels.check_end)
 
 
 class Gathered:

@@ -68,7 +68,9 @@ def _highest(plan: Plan, batch: Batch, chunk: Chunk) -> np.ndarray:
     assert chunk.embeddings is not None
     name, numbers = plan.first.name, batch.rows.first_row + chunk.rows
     check_finite(chunk.embeddings, name, numbers)
-    row = numbers[np.isfinite(highest).argmin()]
+    row = numbers[at := np.isfinite(highest).argmin()]
+    if plan.classes.matrix and plan.classes.matrix.is_cosine and not chunk.embeddings[at].any():
+        raise MepError(f"{name}: row {row} is zero, and so has no cosine. Mend or remove it.")
     raise MepError(f"{name}: the scores of row {row} overflow. Mend or remove that row.")
 
 

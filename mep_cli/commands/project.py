@@ -108,13 +108,15 @@ def _command(operation: Operation, run: RunOptions, has_vectors: bool) -> RowCom
             "norm": operation.norm,
             "levels": operation.levels or None,
             "sparse": operation.sparse,
+            "negatives": operation.negatives,
             "dtype": operation.dtype,
             "on_invalid": "keep" if operation.keep_invalid else None,
             "move": None if movement.move == "both" else movement.move,
             "bounds": f"{movement.low} {movement.high}" if movement.has_bounds else None,
         },
         needs_names=bool(operation.sparse),
-        adds_columns=has_vectors or bool(operation.sparse),
+        needs_lists=bool(operation.negatives),
+        adds_columns=has_vectors or operation.is_sparse,
     )
 
 
@@ -139,6 +141,7 @@ def project(
         "output": summary.output,
         "content": "levels" if operation.levels else "targets",
         "sparse": operation.sparse,
+        "negatives": operation.negatives,
         "margin": operation.margin,
         "norm": operation.norm,
         "rows": rows,

@@ -9,8 +9,8 @@ import numpy as np
 from mep_cli.commands.heads import (
     Coder,
     Gathered,
-    check_mask,
     head_output,
+    looking_up,
     named_rows,
     output_path,
     tools_for,
@@ -27,9 +27,7 @@ from mep_cli.job.parse import parse_source
 from mep_cli.plan.opening import check_hints_apply
 from mep_cli.plan.plan import Plan
 from mep_cli.plan.sources import Sources
-from mep_cli.rows import values
 from mep_cli.rows.doubts import Doubts
-from mep_cli.rows.positions import LabelMarker
 from mep_cli.rules.dtypes import is_float
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import warning
@@ -50,22 +48,6 @@ def _stored_head(plan: Plan) -> tuple[repairing.Head, HeadNotes]:
     bias = None if matrix.bias is None else matrix.bias.astype(dtypes["bias"])
     notes = replace(notes, classes=ids.at(slice(None)).tolist()) if ids else notes
     return repairing.Head(matrix.whole().astype(dtypes["dot"]), bias), notes
-
-
-def _looking_up(plan: Plan, doubts: Doubts | None, classes: int) -> Coder:
-    def of_mask(mask: values.Lists) -> values.Lists:
-        check_mask(mask, classes, plan.columns["mask"].name)
-        return replace(
-            mask, values=np.where(mask.values, np.arange(len(mask.values)) % classes, -1)
-        )
-
-    def of_labels(given: values.Lists) -> values.Lists:
-        return labels.positions(given, values.Lists(np.empty(0), np.full(len(given), classes)))
-
-    if not plan.marking.labels:
-        return Coder(of_mask)
-    labels = LabelMarker(plan.marking.labels, doubts)
-    return Coder(of_labels, labels.check_end)
 
 
 def _contradiction(origins: list[Report]) -> MepError:
@@ -113,7 +95,7 @@ def repair(
     def coding(plan: Plan, doubts: Doubts | None) -> Coder:
         if not heads:
             heads.append(_stored_head(plan))
-        return _looking_up(plan, doubts, len(heads[0][0].weight))
+        return looking_up(plan, doubts, len(heads[0][0].weight))
 
     with open_output(path) as file:
         notes += rows.read(sources, coding, progress)

@@ -32,7 +32,10 @@ from mep_cli.shards.running import read_all
 _WORST = 10
 _COUNTS = ("rows", "rows_skipped", "rows_invalid", "rows_violating", "rows_not_optimal")
 # The metadata that all shards must share. Those of two dtypes keep theirs.
-_ALIKE = ("margin", "norm", "move", "bounds", "content", "sparse", "better", "log_probs")
+_ALIKE = (
+    *("margin", "norm", "move", "bounds", "content"),
+    *("sparse", "negatives", "better", "log_probs"),
+)
 
 
 @dataclass
@@ -86,7 +89,7 @@ def _cut_for(plan: Plan, claim: Claim, margin: float | None) -> Cut:
     if results_in(plan) is plan.first:
         return Cut(dtype=plan.inputs.dtype)
     listed = plan.columns.get("sparse_ids")
-    size = (listed.shape[-1] or 1) if listed else 1
+    size = (listed.shape[-1] or claim.negatives or 1) if listed else 1
     operation = Operation(margin=margin, norm=claim.norm, movement=claim.movement, sparse=size)
     return cut_for(operation, claim.dtype)
 
@@ -125,7 +128,7 @@ def _check_options(job: Job, options: ClaimOptions) -> None:
     named = {name for name in given(options) if getattr(options, name) is not False}
     named |= {*job.sources, *job.settings}
     # Without their scores, sparse targets may be given their own ids.
-    check_apart_options(named - {"sparse"}, job.spelling)
+    check_apart_options(named - {"sparse", "negatives"}, job.spelling)
     check_apart_options(named - {"ids", "by"}, job.spelling)
 
 
@@ -134,7 +137,8 @@ def _describe_claim(options: ClaimOptions, plan: Plan) -> Report:
     content = "levels" if "levels" in plan.columns else "targets"
     ids = plan.columns.get("sparse_ids")
     found = {"content": content, "dtype": claim.dtype.name, "norm": claim.norm}
-    return {"projection": {**found, "margin": margin, "sparse": ids and ids.shape[-1]}}
+    sizes = {"sparse": ids and ids.shape[-1], "negatives": claim.negatives}
+    return {"projection": {**found, "margin": margin, **sizes}}
 
 
 def verify(

@@ -23,7 +23,7 @@ from mep_cli.rules.notes import Note
 # Those that an earlier run may have written, and this one may not.
 _OUR_KEYS = {
     *("mep.margin", "mep.norm", "mep.dtype", "mep.content", "mep.move", "mep.bounds"),
-    *("mep.sparse", "mep.better", "mep.log_probs", "mep.axis"),
+    *("mep.sparse", "mep.negatives", "mep.better", "mep.log_probs", "mep.axis"),
 }
 
 _Key = int | str  # Of an output column: the origin's place that it takes, or its name if it is new.

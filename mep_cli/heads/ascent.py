@@ -9,7 +9,7 @@ Few entries move, so a *sweep* takes those steps on a short list of classes for 
 finds each row's highest scores, which renews the lists and shows how far the optimum can be.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -23,6 +23,7 @@ from mep_cli.products.matrix import ClassMatrix
 from mep_cli.products.place import Multiply, Products
 from mep_cli.products.screen import Screen
 from mep_cli.products.sought import Sought
+from mep_cli.rules.progress import Progress, no_progress
 
 _TILE_BYTES = 2**23, 31 * 2**20  # The first stays in cache. Up to the second, memory is reused.
 _GOOD_ROWS, _LEAST_ROWS = 1000, 32  # With few rows, a product spends its time reading the weights.
@@ -40,8 +41,7 @@ class Tools:
 
     products: Products = field(default_factory=Products)
     is_native: bool = field(default_factory=lambda: not loader.why_missing())
-    # Called with how many are done, how many there are if that is known, and their unit.
-    progress: Callable[[float, float | None, str], None] = lambda done, total, unit: None
+    progress: Progress = no_progress
 
     def multiplier(self, weights: np.ndarray) -> Multiply:
         return self.products.multiplier(ClassMatrix("the head", weights, None, False, np.inf))

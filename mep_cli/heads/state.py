@@ -70,11 +70,14 @@ class Review(NamedTuple):
     conjugates: np.ndarray  # With its weight times its loss, this is its share of the duality gap.
 
 
-def padded(weights: np.ndarray) -> np.ndarray:
-    """A copy as `State` holds it. Each class starts a cache line."""
-    classes, width = weights.shape
+def padded_zeros(classes: int, width: int) -> np.ndarray:
+    """Weights as `State` holds them. Each class starts a cache line."""
     size = classes * (stride := -(-width // PADDING) * PADDING)
     memory = np.zeros(size + PADDING, np.float32)
-    aligned = memory[-memory.ctypes.data // 4 % PADDING :][:size].reshape(classes, stride)
-    aligned[:, :width] = weights
-    return aligned
+    return memory[-memory.ctypes.data // 4 % PADDING :][:size].reshape(classes, stride)
+
+
+def padded(weights: np.ndarray) -> np.ndarray:
+    copy = padded_zeros(*weights.shape)
+    copy[:, : weights.shape[1]] = weights
+    return copy

@@ -12,8 +12,8 @@ from mep_cli.rules.hints import Hints, LabelsAre, OwnId
 from mep_cli.rules.qrels import Qrels
 from mep_cli.rules.spelling import FLAGS, Spelling
 
-Command = Literal["project", "verify", "stats", "fit", "predict", "repair"]
-LEARNERS: tuple[Command, ...] = ("fit", "repair")
+Command = Literal["project", "verify", "stats", "fit", "predict", "repair", "tune"]
+LEARNERS: tuple[Command, ...] = ("fit", "repair", "tune")
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Layout:
 class Job:
     command: Command
     first: Source  # The scores or the embeddings; for `verify`, the results.
-    positives: Positives | None  # Only embeddings that are to be answered or kept have none.
+    positives: Positives | None  # Embeddings that are answered, kept or rewritten have none.
     layout: Layout = field(default_factory=Layout)
     others: Mapping[str, Source] = field(default_factory=dict)  # By their options, as `where`.
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)  # Those given in Python.

@@ -76,6 +76,7 @@ class Keywords:
     cosine: ArrayLike | None = None
     scale: float | None = None
     sparse: int | None = None
+    negatives: int | None = None
     lower_is_better: bool = False
     log_probs: bool = False
     axis: int | None = None
@@ -202,5 +203,6 @@ _CONVERSIONS: dict[str, Callable[[Any], object]] = {
     "top": partial(check_count, name="top", least=1),
     "shift": partial(check_count, name="shift", least=0),
     "sparse": partial(check_count, name="sparse", least=2),
+    "negatives": partial(check_count, name="negatives", least=1),
     "axis": partial(check_count, name="axis", least=-MAX_AXES),
 }

@@ -90,6 +90,7 @@ class ProjectionOptions:
     dtype: DtypeName | None = None
     levels: bool = False
     sparse: int | None = None
+    negatives: int | None = None
     on_invalid: OnInvalid = "error"
 
 
@@ -104,12 +105,13 @@ class ClaimOptions:
     dtype: DtypeName | None = None
     levels: bool | None = None
     sparse: int | None = None
+    negatives: int | None = None
     on_invalid: OnInvalid = "error"
 
 
 @frozen
 class ExampleOptions:
-    """More inputs of `fit`, with a value for each row."""
+    """More inputs of `fit` and `tune`, with a value for each row."""
 
     weights: str | None = None
     split_by: str | None = None
@@ -138,6 +140,13 @@ class RepairOptions:
     margin: float
     keep: str | None = None
     give_way: float | None = None
+
+
+@frozen
+class TuneOptions:
+    strength: int | None = None
+    moved_only: bool = False
+    seed: int = 0
 
 
 @frozen

@@ -50,6 +50,9 @@ _WAYS: dict[str, type[Positives]] = {
     "positive_columns": FromColumns,
     "top": FromTop,
 }
+# The ways that a command offers, if not all.
+_USABLE = {"fit": ("mask", "labels"), "repair": ("mask", "labels"), "tune": ("qrels", "labels")}
+_MULTIPLIED = {"predict": "the head", "tune": "the corpus"}  # What these cannot do without.
 # An option means nothing without one of these.
 _NEEDS = {
     "shift": "labels",
@@ -75,6 +78,7 @@ _EXCLUDES = {
     "log_probs": "dot cosine levels bounds lower_is_better",
     "axis": "dot cosine by shift groups qrels",
     "sparse": "levels ids by",
+    "negatives": "sparse levels ids by",
 }
 _NOT_OF_RUNS = {"by", "ids", "query_ids", "class_ids", "dot", "cosine"}
 
@@ -110,9 +114,11 @@ def needs_ids(spelling: Spelling) -> MepError:
 
 
 def _check_together(named: Collection[str], command: Command, spelling: Spelling) -> None:
+    if command in _MULTIPLIED and ("dot" in named) == ("cosine" in named):
+        raise MepError(f"give {_MULTIPLIED[command]} to exactly one of --dot and --cosine.")
     ways = [way for way in _WAYS if way in named]
     if len(ways) != (command != "predict"):
-        usable = ("mask", "labels") if command in LEARNERS else _WAYS
+        usable = _USABLE.get(command, _WAYS)
         *most, last = (
             spelling.option(w) for w in usable if not spelling.is_python or w != "groups"
         )
@@ -125,6 +131,11 @@ def _check_together(named: Collection[str], command: Command, spelling: Spelling
         if name in named and {*needs.split()}.isdisjoint(named):
             raise _goes_with(name, needs.split()[0], spelling)
     check_apart_options(named, spelling)
+    if "qrels" in named and command == "tune" and {"query_ids", "class_ids"} - {*named}:
+        raise MepError(
+            "--qrels needs the ids of the queries and of the documents. Add --query-ids and "
+            "--class-ids."
+        )
     if "qrels" in named and {"by", "query_ids"}.isdisjoint(named):
         raise needs_ids(spelling)
 
@@ -267,13 +278,14 @@ def operation_of(options: ProjectionOptions, job: Job) -> Operation:
         one, each = option("margin"), option("row_margins")
         raise MepError(f"give either the margin with {one}, or one for each row with {each}.")
     check_margins([] if options.margin is None else [options.margin], job, options.dtype)
-    if job.is_run and options.sparse:
+    shortening = given(options) & {"sparse", "negatives"}
+    for name in shortening if job.is_run else ():
         raise MepError(
-            "--sparse is not for a run. Leave it out, or add --query-ids and --class-ids."
+            f"--{name} is not for a run. Leave it out, or add --query-ids and --class-ids."
         )
     check_apart_options({*given(options), *job.sources, *job.settings}, job.spelling)
     if job.has("class_ids") and not (
-        options.sparse or isinstance(job.positives, FromLabels | FromQrels)
+        shortening or isinstance(job.positives, FromLabels | FromQrels)
     ):
         ids, labels, sparse = map(option, ("class_ids", "labels", "sparse"))
         raise MepError(f"{ids} goes with {labels} or {sparse}. Add one, or leave it out.")
@@ -283,6 +295,7 @@ def operation_of(options: ProjectionOptions, job: Job) -> Operation:
         norm=options.norm,
         levels=options.levels,
         sparse=options.sparse,
+        negatives=options.negatives,
         dtype=options.dtype,
         keep_invalid=options.on_invalid == "keep",
     )

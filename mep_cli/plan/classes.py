@@ -45,6 +45,7 @@ class Classes:
     groups: Groups | None = None
     own_ids: Sequence[ClassIds] = ()  # Those beside the vectors.
     names: Mapping[str, str] = field(default_factory=dict)  # Of these inputs, by their uses.
+    keys: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # The matrices' columns.
     stored_dtypes: Mapping[str, np.dtype] = field(default_factory=dict)  # Of the matrix and bias.
     has_integers: bool = False  # Whether the matrix was stored in 8 or 16 bits.
     is_unproven: bool = False  # Whether nothing shows that all its columns are dimensions.
@@ -65,7 +66,8 @@ def _matrix_of(
 ) -> ClassMatrix:
     """One vector is a classifier's, as in scikit-learn, unless it may be a corpus of one."""
     job, is_cosine = sources.job, sources.job.has("cosine")
-    is_corpus = isinstance(job.positives, FromQrels | FromGroups) or (ids and len(ids.ids) == 1)
+    is_corpus = isinstance(job.positives, FromQrels | FromGroups) or job.command == "tune"
+    is_corpus |= bool(ids and len(ids.ids) == 1)
     scale = (scale_of(sources) or 1) * job.layout.sign
     return ClassMatrix.of(name, vectors, is_cosine, bias, scale, not (is_cosine or is_corpus))
 
@@ -96,6 +98,7 @@ class _Reader:
         self.sources, self.job, self.files, self.scores = sources, sources.job, files, scores
         self.precision = precision_for({scores.name: dtype})
         self.names: dict[str, str] = {}  # For messages, by the use.
+        self.keys: dict[str, tuple[str, ...]] = {}
         self.first_files: dict[str, File] = {}
         self.all_files: list[File] = []
         self.stored_dtypes: dict[str, np.dtype] = {}
@@ -145,6 +148,7 @@ class _Reader:
                 columns = matched(self.scores, columns, use, sources)
                 scale = weight_scale_of(columns, self.files)
                 self.is_unproven |= bool(columns.if_unproven)
+                self.keys.setdefault(use, columns.keys)
             self.has_integers |= values.is_small_integer(columns.dtype)
             if scale is not None or columns.dtype.name.startswith("float8"):
                 dtype, how = FLOAT32 if columns.dtype.itemsize <= 2 else columns.dtype, None
@@ -276,6 +280,7 @@ class _Reader:
             groups=next(iter(groups), None),
             own_ids=own_ids,
             names=self.names,
+            keys=self.keys,
             stored_dtypes=self.stored_dtypes,
             has_integers=self.has_integers,
             is_unproven=self.is_unproven,

@@ -69,9 +69,10 @@ def describe(plan: Plan, has_vectors: bool) -> dict[str, object]:
 def _projection(metadata: Mapping[bytes, bytes]) -> dict[str, object] | None:
     if metadata[b"mep.content"] not in (b"targets", b"levels"):
         return None
-    margin, sparse = metadata.get(b"mep.margin"), metadata.get(b"mep.sparse")
     words = {key: metadata[f"mep.{key}".encode()].decode() for key in ("content", "dtype", "norm")}
-    return {**words, "margin": margin and float(margin), "sparse": sparse and int(sparse)}
+    margin, sparse, negatives = map(metadata.get, (b"mep.margin", b"mep.sparse", b"mep.negatives"))
+    sizes = {"sparse": sparse and int(sparse), "negatives": negatives and int(negatives)}
+    return {**words, "margin": margin and float(margin), **sizes}
 
 
 def describe_output(output: OutputPlan) -> dict[str, object]:

@@ -9,7 +9,7 @@ from mep_cli.files.results import Result
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.frozen import frozen
 
-_PROJECTED = ("targets", "levels")
+_MATRICES = ("targets", "levels", "tuned")  # The contents that need no table.
 
 
 @frozen
@@ -64,16 +64,18 @@ def resolve(
 ) -> tuple[str, Format]:
     """The path and the format to write."""
     file, content = results[0].origin.file, metadata["mep.content"]
-    tag, needs_table = "mep" if content == "targets" else content, content not in _PROJECTED
+    tag, needs_table = "mep" if content == "targets" else content, content not in _MATRICES
     input_path, path, own = file.reader.path, destination.path, FORMATS[file.format]
     asked = FORMATS[destination.format] if destination.format else None
-    is_sparse = "mep.sparse" in metadata
+    is_sparse, is_ragged = "mep.sparse" in metadata, "mep.negatives" in metadata
+    if is_ragged and not own.is_table:
+        own = FORMATS["parquet"]
     if is_sparse and not own.has_names:
         own = FORMATS["npz"]
     if destination.is_for_all and own.holds == "arrays" and not needs_table:
         own = FORMATS["arrow"]
     if needs_table and not own.is_table:
-        own = FORMATS["csv"]
+        own = FORMATS["parquet" if content == "moved" else "csv"]
     if path is None and (input_path == "-" or is_stream(input_path) or input_path == "/dev/stdin"):
         path = "-"
     if path is None:
@@ -96,7 +98,13 @@ def resolve(
     else:
         format_ = _format_of_file(path, file, own, content == "rows")
     if needs_table and not format_.is_table:
-        raise MepError(f"{path}: the {content} are a table. Write .parquet, .csv or .jsonl.")
+        what = "moved documents" if content == "moved" else content
+        raise MepError(f"{path}: the {what} are a table. Write .parquet, .csv or .jsonl.")
+    if is_ragged and not format_.is_table:
+        raise MepError(
+            f"{path}: an array cannot hold the rows of --negatives, which may differ in length. "
+            "Write .parquet or .jsonl, or give --sparse for rows of one length."
+        )
     if destination.is_for_all and format_.holds == "arrays":
         raise MepError(f"a dataset cannot be one stream of {format_.name}. Use --to arrow or npy.")
     if destination.added_name and not format_.has_names:

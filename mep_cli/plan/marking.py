@@ -170,6 +170,9 @@ def _label_meaning(
     if job.command == "repair":
         if_unknown = "A repair adds no class: fit the head again, with those rows."
     holds = f" The file has {listed(first.file.names)}." * first.file.has_header
+    of_top_k = (
+        f" If a row holds only some classes, as top-k logits do, give their ids to {option('ids')}."
+    )
     return LabelMeaning(
         rules=rules,
         scores=first.name,
@@ -182,8 +185,9 @@ def _label_meaning(
         counts_unseen=bool(sources.head) and job.command == "stats",
         are_tags=bool(head and head.has_tags),
         if_unknown=if_unknown,
-        if_out_of_range=f"If that label means none, give it to {option('ignore_label')}. If a row "
-        f"holds only some classes, as top-k logits do, give their ids to {option('ids')}.{holds}",
+        if_out_of_range=f"If that label means none, give it to {option('ignore_label')}."
+        f"{'' if sources.has_vectors else of_top_k}{holds}",
+        may_have_ids=not sources.has_vectors,
     )
 
 

@@ -19,7 +19,7 @@ from mep_cli.plan.implied import NO_VALUE, values_in
 from mep_cli.plan.plan import Plan, Reading
 from mep_cli.rows.chunk import Batch
 from mep_cli.rows.solve import changes_ids
-from mep_cli.rows.sparse import sparse_dtype
+from mep_cli.rows.sparse import ID_DTYPE, sparse_dtype
 from mep_cli.rows.values import Lists, as_words
 from mep_cli.rules.dtypes import is_float, working_dtype
 from mep_cli.rules.errors import MepError
@@ -139,6 +139,7 @@ def _metadata(plan: Plan, operation: Operation, dtype: np.dtype) -> dict[str, st
         "mep.dtype": dtype.name,
         "mep.content": "levels" if operation.levels else "targets",
         "mep.sparse": None if operation.sparse is None else str(operation.sparse),
+        "mep.negatives": None if operation.negatives is None else str(operation.negatives),
         "mep.version": __version__,
         "mep.move": None if movement.move == "both" else movement.move,
         "mep.bounds": f"{movement.low!r} {movement.high!r}" if movement.has_bounds else None,
@@ -147,10 +148,11 @@ def _metadata(plan: Plan, operation: Operation, dtype: np.dtype) -> dict[str, st
 
 
 def projected_results(plan: Plan, operation: Operation, added_name: str | None) -> list[Result]:
-    """The targets or the levels, and then any ids."""
+    """The targets or the levels, then any ids, and then any counts of positives."""
     dtype, scores, first = operation.dtype_or(plan.inputs.dtype), plan.shapes.scores, plan.first
-    if operation.sparse:  # The scores may have brought ids of their own.
-        check_apart_options({"sparse", *plan.columns}, plan.inputs.spelling)
+    if operation.is_sparse:  # The scores may have brought ids of their own.
+        option = "sparse" if operation.sparse else "negatives"
+        check_apart_options({option, *plan.columns}, plan.inputs.spelling)
     if operation.margin is not None:
         operation.movement.check_room(
             enforced_margin(operation.margin, working_dtype(dtype)), dtype
@@ -159,9 +161,9 @@ def projected_results(plan: Plan, operation: Operation, added_name: str | None) 
     def line_shape(shape: Shape) -> Shape:
         return shape[1:] if len(scores) > 1 or len(shape) > 1 else shape
 
-    is_derived = bool(plan.classes.matrix or operation.sparse)
+    is_derived = bool(plan.classes.matrix or operation.is_sparse)
     is_like_origin = not (operation.levels or is_derived)
-    width = 2 if operation.levels else operation.sparse or scores[-1]
+    width = 2 if operation.levels else operation.sparse if operation.is_sparse else scores[-1]
     shape = first.shape if is_like_origin else plan.views.stored_shape((*scores[:-1], width))
     main = Result(
         origin=first,
@@ -174,8 +176,10 @@ def projected_results(plan: Plan, operation: Operation, added_name: str | None) 
         is_like_origin=is_like_origin,
     )
     of_ids = replace(main, name=f"{main.name}_ids", drops_origin=False)
-    if operation.sparse:
-        return [main, replace(of_ids, dtype=sparse_dtype(plan.classes.ids))]
+    if operation.is_sparse:
+        counts = new_result(first, f"{main.name}_positives", ID_DTYPE, shape[:-1] or (1,))
+        of_ids = replace(of_ids, dtype=sparse_dtype(plan.classes.ids))
+        return [main, of_ids, counts] if operation.negatives else [main, of_ids]
     if operation.levels or not changes_ids(plan.inputs, operation):
         return [main]
     ids = plan.columns["ids"]
@@ -223,4 +227,37 @@ def projected_output(
     )
     return OutputPlan(
         path=path, format=format_, placing=placing, views=plan.views, copied=copied, reading=reading
+    )
+
+
+def corpus_output(
+    plan: Plan, destination: Destination, is_moved_only: bool, ids: np.dtype | None
+) -> OutputPlan:
+    """The plan's file again, with other vectors. A column of such `ids` may lead."""
+    first, metadata = plan.first, {"mep.content": "moved" if is_moved_only else "tuned"}
+    if not is_float(first.dtype):
+        raise MepError(
+            f"{first.name}: holds {first.dtype}, in which no document can move a little. Give the "
+            "corpus as floats of 16 bits or more, and quantise the result."
+        )
+    name = first.keys[0] if len(first.keys) == 1 and first.file.has_header else "embedding"
+    results = [
+        Result(
+            origin=first,
+            name=name,
+            dtype=first.dtype,
+            shape=first.shape,
+            line_shape=first.shape[1:],
+        )
+    ]
+    if ids is not None:
+        name = "id" if "id" not in first.file.names else "class_id"
+        results.append(new_result(first, name, ids, first.shape[:1], leads=True))
+    if destination.is_for_all:
+        results = [replace(each, shape=(None, *each.line_shape)) for each in results]
+    path, format_ = _located(plan, destination, results, metadata)
+    placing = Placing(results, metadata, format_, constants=_constants(plan, destination))
+    reading = Reading(carried=placing.carried, by_lines=True)
+    return OutputPlan(
+        path=path, format=format_, placing=placing, views=plan.views, copied={}, reading=reading
     )

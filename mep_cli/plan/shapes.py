@@ -157,7 +157,7 @@ def _check_fits(shapes: Shapes, use: str, columns: Columns, spelling: Spelling) 
         if use == "targets":
             fix = (
                 "Give the scores that they were projected from, and any --dot, --cosine, "
-                "--sparse or --levels that project had."
+                "--sparse, --negatives or --levels that project had."
             )
         raise MepError(
             f"{columns.name}: shape {show_shape(own)} does not fit scores of shape "

@@ -98,7 +98,7 @@ def _with_target_ids(sources: Sources, file: File) -> Sources:
     return sources
 
 
-def _with_sparse_ids(sources: Sources, file: File) -> Sources:
+def _with_sparse_ids(sources: Sources, file: File, is_ragged: bool) -> Sources:
     """Without their scores, sparse targets are judged like any entries that have ids."""
     if not has(file, name := f"{sources.first.name or 'target'}_ids"):
         raise MepError(f"{file.name}: has no {name!r}, so it holds no sparse targets. Name them.")
@@ -106,7 +106,11 @@ def _with_sparse_ids(sources: Sources, file: File) -> Sources:
     if "scores" in sources:
         for other in (other for other in ("ids", "by") if other in sources):
             raise MepError(f"sparse targets cannot go with --{other}. Leave it out.")
-        return sources.changed({"sparse_ids": ids})
+        counts = replace(ids, name=f"{sources.first.name or 'target'}_positives")
+        has_counts = is_ragged and has(file, str(counts.name))
+        return sources.changed(
+            {"sparse_ids": ids, "positive_counts": counts if has_counts else None}
+        )
     if not isinstance(job.positives, FromLabels | FromTop | FromQrels):
         raise MepError(
             f"{file.name}: holds sparse targets, and only --labels, --qrels and --top can name "
@@ -135,17 +139,17 @@ def open_stored(options: ClaimOptions, sources: Sources) -> Iterator[Plan]:
     """Given scores, those come first and give the rows their shape. The results lie beside them."""
     with open_files(sources) as files:
         file, first, job = files[sources.first.path], sources.first, sources.job
-        is_noted = "mep.sparse" in file.metadata and "ids" not in sources
-        is_sparse = options.sparse or (
-            is_noted and first.name in (None, file.metadata.get("mep.name"))
-        )
+        is_noted = "ids" not in sources and first.name in (None, file.metadata.get("mep.name"))
+        noted = file.metadata if is_noted else {}
+        is_ragged = bool(options.negatives or "mep.negatives" in noted)
+        is_sparse = is_ragged or options.sparse or "mep.sparse" in noted
         name = _name_of_results(sources, files, bool(is_sparse or sources.held))
         sources = replace(sources, job=replace(job, layout=_as_noted(job.layout, file, name)))
         sources = beside_the_scores(sources.changed({"first": replace(first, name=name)}), files)
         sources, use = with_mappings(sources, files), "targets"
         first = sources.first
         if is_sparse:
-            sources, use = _with_sparse_ids(sources, file), "sparse_targets"
+            sources, use = _with_sparse_ids(sources, file, is_ragged), "sparse_targets"
         elif _holds_levels(file, first.name) if options.levels is None else options.levels:
             use = "levels"
         else:
@@ -170,11 +174,12 @@ def claim_of(plan: Plan, options: ClaimOptions) -> tuple[Claim, float | None]:
     noted = results.file.metadata
     noted = noted if noted.get("mep.name", "") in ("", *results.keys) else {}
     said: dict[str, Any] = {
-        k: noted.get(f"mep.{k}") for k in ("margin", "norm", "dtype", "move", "bounds")
+        k: noted.get(f"mep.{k}") for k in ("margin", "norm", "dtype", "move", "bounds", "negatives")
     }
     try:
         said["margin"] = said["margin"] and float(said["margin"])
         said["bounds"] = said["bounds"] and tuple(map(float, said["bounds"].split()))
+        said["negatives"] = said["negatives"] and int(said["negatives"])
         check_norm(said["norm"] or "l2")
         check_choice("dtype", said["dtype"] or "float32", FLOAT_NAMES)
     except ValueError as error:
@@ -195,4 +200,5 @@ def claim_of(plan: Plan, options: ClaimOptions) -> tuple[Claim, float | None]:
     movement = Movement.of(options.move or said["move"] or "both", options.bounds or said["bounds"])
     movement.check_room(enforced_margin(margin or 0, working_dtype(dtype)), dtype)
     norm, keeps_invalid = options.norm or said["norm"] or "l2", options.on_invalid == "keep"
-    return Claim(margin or 0.0, norm, dtype, keeps_invalid, plan.views.movement(movement)), margin
+    movement, negatives = plan.views.movement(movement), options.negatives or said["negatives"]
+    return Claim(margin or 0.0, norm, dtype, keeps_invalid, movement, negatives), margin

@@ -132,6 +132,13 @@ class ClassMatrix:
         with room_for(self.vectors.nbytes, self.name):
             return self.vectors[:]
 
+    def pieces_of(self, classes: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """The vectors of those rising classes, some at a time, and which of them those are."""
+        step = max(1, _PIECE // self.vectors.shape[1])
+        for start in np.unique(classes // step * step).tolist():
+            here = slice(*np.searchsorted(classes, [start, start + step]))
+            yield here, self.vectors[start : start + step][classes[here] - start]
+
     @np.errstate(all="ignore")
     def multiply(
         self, embeddings: np.ndarray, classes: slice = slice(None), room: np.ndarray | None = None

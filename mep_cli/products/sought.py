@@ -14,15 +14,23 @@ class Sought(NamedTuple):
     length: int  # About so many of the highest other classes are sought in each row.
     wants_lowest: bool = False
 
+    @classmethod
+    def naming_none(cls, embeddings: np.ndarray, length: int) -> "Sought":
+        return cls(
+            embeddings, np.zeros(len(embeddings) + 1, np.int64), np.empty(0, np.int32), length
+        )
+
     @property
     def owners(self) -> np.ndarray:
         """For each named class, its row."""
         return np.arange(len(self.embeddings)).repeat(np.diff(self.starts))
 
     def of_rows(self, chosen: np.ndarray) -> "Sought":
-        """`chosen` is a mask."""
-        starts = np.append(0, np.cumsum(np.diff(self.starts)[chosen]))
-        named = self.named[chosen[self.owners]]
+        """`chosen` is a mask, or has their numbers."""
+        firsts = self.starts[:-1][chosen]
+        sizes = self.starts[1:][chosen] - firsts
+        starts = np.append(0, np.cumsum(sizes))
+        named = self.named[np.arange(starts[-1]) + (firsts - starts[:-1]).repeat(sizes)]
         return self._replace(embeddings=self.embeddings[chosen], starts=starts, named=named)
 
 

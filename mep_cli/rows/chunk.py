@@ -97,6 +97,7 @@ class Chunk:
     levels: np.ndarray | None = None
     sparse_targets: np.ndarray | None = None
     sparse_ids: np.ndarray | None = None
+    positive_counts: np.ndarray | None = None
 
     real: np.ndarray | None = None  # Of padded rows: which entries are not padding.
     takes_part: np.ndarray | None = None  # Of a `where` that skips whole rows.
@@ -240,8 +241,10 @@ def stand_ins(rows: np.ndarray, first_row: int, sides: dict[str, Lists], dtype: 
         has_positive = has_any(labels, values.has_id(labels.values))
     elif mask := sides.get("mask"):
         has_positive = has_any(mask, mask.values) | (mask.lengths == 0)
-    by_row = {"takes_part", "queries", "row_margins", "levels", "sparse_targets", "sparse_ids"}
+    by_row = {"takes_part", "queries", "row_margins", "levels", "positive_counts"}
     arrays: dict[str, Any] = {use: sides[use].padded() for use in by_row & sides.keys()}
+    fillers = {"sparse_targets": np.nan, "sparse_ids": -1}
+    arrays |= {use: sides[use].padded(filler=fillers[use]) for use in fillers if use in sides}
     scores = np.full((len(rows), 2), np.nan, dtype)
     for use in {"targets", "against"} & sides.keys():  # Numbers must differ from the stand-in.
         has_numbers = has_any(sides[use], ~np.isnan(sides[use].values))

@@ -48,6 +48,7 @@ USES = {
     "levels": Use("numbers", "pair"),
     "sparse_targets": Use("numbers", "label"),
     "sparse_ids": Use("ids", "label"),
+    "positive_counts": Use("numbers", "row"),
     "scores": Use("scores", "entry"),
     "by": Use("keys", "key"),
     "qrels": Use("qrels", "class"),

@@ -83,14 +83,16 @@ def _judge_sparse(chunk: Chunk, claim: Claim, given: Recomputed, ranks: Recomput
         either = Recomputed(
             scores, np.minimum(given.low, ranks.low), np.maximum(given.high, ranks.high)
         )
-    sparse = Sparse(ids, targets, either, Marked.of(scores.shape, chunk.marks, chunk.live))
+    of_all = Marked.of(scores.shape, chunk.marks, chunk.live)
+    sparse = Sparse(ids, targets, either, of_all, claim.negatives)
     low: float | np.ndarray = claim.bounds[0]
     if claim.bounds[0] > -np.inf:  # Bounds leave alone a row that is skipped or invalid.
         fate = judge(scores, None, marked, replace(claim, keep_invalid=True))
         low = np.where(fate.skipped | fate.invalid, -np.inf, low)[:, None]
     whole = sparse.whole(low)
     return _also_wrong(
-        judge(whole, given.nearest_to(whole), marked, claim), sparse.lists_wrong_entries()
+        judge(whole, given.nearest_to(whole), marked, claim),
+        sparse.lists_wrong_entries(chunk.positive_counts),
     )
 
 

@@ -47,6 +47,17 @@ def no_match(qrels: Qrels, examples: Unlike) -> MepError:
     )
 
 
+def check_own_best(own_best: int, judged: int, qrels: Qrels, spelling: Spelling) -> None:
+    """A query that is in the corpus would be its own hardest negative."""
+    if 2 * own_best > judged:
+        ignore, keep = (spelling.option("own_id", how) for how in get_args(OwnId))
+        raise MepError(
+            f"{qrels.name}: the best document of most queries has their own id, and is no "
+            f"positive. If those are the queries themselves, add {ignore}. If they are true "
+            f"negatives, add {keep}."
+        )
+
+
 @frozen
 class Judging:
     qrels: Qrels
@@ -74,8 +85,13 @@ class QrelsMarker(Marker):
 
         Where a negative has its query's id, `sides` also gets its position, as "itself".
         """
-        keys, name, documents = batch.keys, self._judging.queries, self._judging.documents
+        keys = batch.keys
         given = sides.pop("query_ids") if keys is None else Lists(keys, np.ones(len(keys), int))
+        self.mark_queries(given, sides)
+
+    def mark_queries(self, given: Lists, sides: dict[str, Lists]) -> None:
+        """The same, for the rows that have those ids."""
+        name, documents = self._judging.queries, self._judging.documents
         queries = words_of(given, name)
         sides["queries"] = Lists(np.array(queries, object), np.ones(len(queries), int))
         wanted = [self._qrels.positives.get(query, ()) for query in queries]
@@ -131,14 +147,9 @@ class QrelsMarker(Marker):
             self.check_chunks()
 
     def check_chunks(self) -> None:
-        """A query that is in the corpus would be its own hardest negative."""
-        if 2 * self._own_best > self.counted["rows_judged"]:
-            ignore, keep = (self._judging.spelling.option("own_id", how) for how in get_args(OwnId))
-            raise MepError(
-                f"{self._qrels.name}: the best document of most queries has their own id, and is "
-                f"no positive. If those are the queries themselves, add {ignore}. If they are "
-                f"true negatives, add {keep}."
-            )
+        check_own_best(
+            self._own_best, self.counted["rows_judged"], self._qrels, self._judging.spelling
+        )
 
     def check_end(self) -> None:
         if self._judging.is_whole and self.examples and not self.has_any:

@@ -35,6 +35,7 @@ class LabelMeaning:
     are_tags: bool  # If so, its row keeps its other labels.
     if_unknown: str  # What to do about such a label.
     if_out_of_range: str
+    may_have_ids: bool  # Whether each row could have classes of its own.
 
 
 class LabelMarker(Marker):
@@ -58,10 +59,10 @@ class LabelMarker(Marker):
                 f"{name}: holds strings, so they are not positions. "
                 f"Leave out {option('labels_are')}."
             )
+        own = f" or, if each row has classes of its own, to {option('ids')}"
         return MepError(
             f"{name}: holds strings, but the classes of {self._meaning.scores} have no names. Give "
-            f"a name for each class to {option('class_ids')} or, if each row has classes of its "
-            f"own, to {option('ids')}."
+            f"a name for each class to {option('class_ids')}{own * self._meaning.may_have_ids}."
         )
 
     def _unknown(self, ids: ClassIds, label: Label, place: str) -> MepError:

@@ -12,7 +12,7 @@ from mep_cli.products.shortlist import Needs
 from mep_cli.rows.chunk import Batch, Chunk, Cut, places_labels
 from mep_cli.rows.ids import comparable
 from mep_cli.rows.inputs import Inputs
-from mep_cli.rows.sparse import ShortRows, sparse_dtype
+from mep_cli.rows.sparse import ID_DTYPE, ShortRows, sparse_dtype
 from mep_cli.rows.values import Lists, as_integers, as_words
 from mep_cli.rules.dtypes import cast, working_dtype
 from mep_cli.rules.errors import MepError
@@ -29,9 +29,8 @@ COUNTS = TRUNCATED + 1
 
 def cut_for(operation: Operation, dtype: np.dtype) -> Cut:
     margin, norm, movement = operation.margin, operation.norm, operation.movement
-    needs = (
-        None if operation.is_dense else Needs.of(operation.sparse or 1, margin or 0, norm, movement)
-    )
+    negatives = operation.sparse or operation.negatives or 1
+    needs = None if operation.is_dense else Needs.of(negatives, margin or 0, norm, movement)
     return Cut(
         dtype=dtype, move=movement.move, needs=needs, is_projected=True, margin=margin, norm=norm
     )
@@ -126,6 +125,7 @@ class _Kept(NamedTuple):
     matrices: list[np.ndarray]  # The targets or the levels, and then the ids of sparse targets.
     real: np.ndarray | None = None
     placed: tuple[np.ndarray, ...] = ()  # The rows, the columns and the ids of labels.
+    positives: np.ndarray | int = 0  # Of sparse targets: how many each row has.
 
 
 def _placed_labels(chunk: Chunk, invalid: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -164,8 +164,10 @@ class Solver:
         if operation.is_dense and not inputs.matrix:
             ids = [self._ids(batch, kept)] if changes_ids(inputs, operation) else []
             return Solved([self._targets(batch, kept), *ids], counts)
+        dtypes = [self._dtype, *[sparse_dtype(inputs.class_ids)] * operation.is_sparse]
+        if operation.negatives:
+            return Solved(_ragged(batch, kept, operation.negatives, dtypes), counts)
         width = 2 if operation.levels else operation.sparse or inputs.width or 0
-        dtypes = [self._dtype, *[sparse_dtype(inputs.class_ids)] * bool(operation.sparse)]
         columns = [_gathered(batch, kept, at, width, dtype) for at, dtype in enumerate(dtypes)]
         return Solved(columns, counts)
 
@@ -206,15 +208,14 @@ class Solver:
         has_invalid = (invalid := status == Status.INVALID).any()
         if has_invalid and not operation.keep_invalid:
             raise self._invalid(batch, chunk, int(invalid.argmax()))
-        if operation.sparse:
-            short = self._short_rows(batch, chunk, operation.sparse)
-            movement = operation.movement
+        if operation.is_sparse:
+            short, movement = self._short_rows(batch, chunk), operation.movement
             counts[TRUNCATED] += short.truncated(chunk, solution, movement).sum()
             ids, class_ids = short.ids[:, :-1], self.inputs.class_ids
             ids = chunk.classes_at(ids)
             ids = class_ids.written(ids) if class_ids else ids
             targets = self.unfold_chunk(short.targets(solution, movement), short.scores[:, :-1])
-            return _Kept(chunk.rows, [targets, ids])
+            return _Kept(chunk.rows, [targets, ids], short.is_written, positives=short.positives)
         if chunk.ids is not None:
             counts[TRUNCATED] += _truncated(chunk, solution.ceiling, status)
         if operation.levels:
@@ -230,13 +231,15 @@ class Solver:
         targets = self.unfold_chunk(targets, chunk.scores[:, : targets.shape[1]])
         return _Kept(chunk.rows, [targets], chunk.real, _placed_labels(chunk, invalid))
 
-    def _short_rows(self, batch: Batch, chunk: Chunk, size: int) -> ShortRows:
-        short, option = ShortRows.of(chunk, size), self.inputs.spelling.option("sparse", size)
-        for at in np.flatnonzero(short.positives >= size)[:1]:
+    def _short_rows(self, batch: Batch, chunk: Chunk) -> ShortRows:
+        short = ShortRows.of(chunk, self.operation.sparse, self.operation.negatives)
+        for at in np.flatnonzero(short.positives >= short.sizes)[:1]:
+            option = self.inputs.spelling.option
             raise MepError(
                 f"{self.inputs.name}: {batch.name_row(chunk.rows[at])} has "
-                f"{short.positives[at]:,} positives, so {option} has no room for a negative. "
-                "Make it larger than any row's count of positives."
+                f"{short.positives[at]:,} positives, so {option('sparse', short.sizes[at])} has no "
+                "room for a negative. Make it larger than any row's count of positives, or give "
+                f"{option('negatives')} instead."
             )
         return short
 
@@ -270,3 +273,19 @@ def _gathered(batch: Batch, kept: list[_Kept], at: int, width: int, dtype: np.dt
         for part in kept:
             whole[part.rows] = part.matrices[at]
     return batch.nested(lists.from_dense(whole))
+
+
+def _ragged(
+    batch: Batch, kept: list[_Kept], negatives: int, dtypes: list[np.dtype]
+) -> list[pa.Array]:
+    """The targets and the ids of each row's positives and `negatives`, and a count of the first."""
+    positives = np.zeros(len(batch.rows), ID_DTYPE)
+    for part in kept:
+        positives[part.rows] = part.positives
+    lengths, columns = positives.astype(np.int64) + negatives, []
+    for at, dtype in enumerate(dtypes):
+        rows = Lists(np.empty(lengths.sum(), dtype), lengths)
+        for part in kept:
+            rows.values[rows.are_in(part.rows)] = part.matrices[at][part.real]
+        columns.append(lists.as_lists(lists.from_numpy(rows.values), len(rows), lengths))
+    return [*map(batch.nested, [*columns, lists.from_numpy(positives)])]

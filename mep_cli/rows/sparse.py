@@ -1,4 +1,4 @@
-"""`sparse`: each row's positives and highest negatives, with their targets."""
+"""`sparse` and `negatives`: each row's positives and highest negatives, with their targets."""
 
 import math
 
@@ -62,11 +62,16 @@ class ShortRows:
     ids: np.ndarray  # -1 where there is no entry.
     scores: np.ndarray  # -inf there.
     positives: np.ndarray  # How many each row has. They come first.
+    sizes: np.ndarray  # How many places of each row are written.
 
     @classmethod
-    def of(cls, chunk: Chunk, size: int) -> "ShortRows":
-        (count, n), where, places = chunk.scores.shape, chunk.live, size + 1
+    def of(cls, chunk: Chunk, size: int | None, negatives_each: int | None) -> "ShortRows":
+        """Either all have that `size`, or each has so many negatives."""
+        (count, n), where = chunk.scores.shape, chunk.live
         positives = Marked.of((count, n), chunk.marks, where).positives
+        counts = np.bincount(positives // n, minlength=count)
+        sizes = counts + negatives_each if negatives_each else np.full(count, size)
+        places = int(sizes.max(initial=0)) + 1
         ranks = cast(chunk.ranks, working_dtype(chunk.ranks.dtype))
         if where is not None:
             where = np.broadcast_to(where, (count, n))
@@ -90,7 +95,12 @@ class ShortRows:
         ids = np.full((count, places), -1, ID_DTYPE)
         scores = np.full((count, places), -np.inf, chunk.scores.dtype)
         ids[rows, place], scores[rows, place] = columns, chunk.scores[rows, columns]
-        return cls(ids, scores, np.bincount(positives // n, minlength=count))
+        return cls(ids, scores, counts, sizes)
+
+    @property
+    def is_written(self) -> np.ndarray:
+        """For each place but the last."""
+        return np.arange(self.ids.shape[1] - 1) < self.sizes[:, None]
 
     def _changes(self, solution: Solution, movement: Movement) -> tuple[np.ndarray, np.ndarray]:
         """Which entries move, and where to. A kernel does the same with its levels."""
@@ -108,7 +118,7 @@ class ShortRows:
 
     def truncated(self, chunk: Chunk, solution: Solution, movement: Movement) -> np.ndarray:
         """The rows in which an entry that moves is left out."""
-        truncated = self._changes(solution, movement)[0][:, -1]
+        truncated = self._changes(solution, movement)[0][np.arange(len(self.ids)), self.sizes]
         low, _ = movement.bounds_in(self.scores.dtype)
         if low == -np.inf:
             return truncated
@@ -116,4 +126,4 @@ class ShortRows:
         below = np.count_nonzero(is_below if chunk.live is None else is_below & chunk.live, axis=1)
         written = (keys.widen(self.scores) < low) & (self.ids >= 0)
         is_moved = solution.status[:, 0] == Status.MOVED
-        return truncated | (is_moved & (below > written[:, :-1].sum(axis=1)))
+        return truncated | (is_moved & (below > (written[:, :-1] & self.is_written).sum(axis=1)))

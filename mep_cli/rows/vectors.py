@@ -25,7 +25,7 @@ class Embedded(NamedTuple):
 
     aligned: Aligned
     vectors: Lists  # In float32.
-    marks: Lists | None  # The labels as they are stored, or the mask.
+    marks: Lists | None  # The labels or the queries' ids as they are stored, or the mask.
     weights: np.ndarray
     keys: np.ndarray | None  # Their hashes.
 
@@ -46,7 +46,7 @@ def _keys(given: Lists, name: str, weights: np.ndarray) -> np.ndarray:
     is_null = (keys != keys) | (False if given.missing is None else given.missing)
     is_null |= keys == "" if keys.dtype.kind in "OU" else False
     for at in np.flatnonzero(is_null & (weights > 0))[:1]:
-        raise MepError(f"{name}: {given.row_of(at)} has no key. Give it one, or a weight of 0.")
+        raise MepError(f"{name}: {given.row_of(at)} has no key. Give it one, or leave it out.")
     return key_hashes(keys)
 
 
@@ -58,6 +58,8 @@ def read_vectors(inputs: Inputs, folded: Iterable[Aligned]) -> Iterator[Embedded
         marks = sides.stored(batch, use, first_row) if use else None
         if marks and use == "mask":
             marks = values.as_mask(marks, inputs.terms(use))
+        if "query_ids" in uses:
+            marks = sides.checked(batch, "query_ids", stored)
         weights, keys = np.ones(len(stored)), None
         if "weights" in uses:
             weights = _weights(sides.checked(batch, "weights", stored), uses["weights"].name)

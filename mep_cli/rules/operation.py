@@ -17,13 +17,18 @@ class Operation:
     norm: Norm = "l2"
     levels: bool = False
     sparse: int | None = None  # How many entries of each row to write.
+    negatives: int | None = None  # Or else how many to write after all its positives.
     dtype: str | None = None
     keep_invalid: bool = False
 
     @property
+    def is_sparse(self) -> bool:
+        return bool(self.sparse or self.negatives)
+
+    @property
     def is_dense(self) -> bool:
         """Whether each entry gets a target."""
-        return not self.levels and self.sparse is None
+        return not (self.levels or self.is_sparse)
 
     def dtype_or(self, default: np.dtype) -> np.dtype:
         return dtype_named(self.dtype) if self.dtype else default

@@ -183,6 +183,11 @@ class Folder:
         _check_one_dataset(task, typed, names, staying=sorted(set(names) - set(names[turn])))
         return cls(task, dataset, typed, names, turn, asked.scheduler)
 
+    @property
+    def files(self) -> set[str]:
+        """The names of all that it may write."""
+        return {*self.names, *self.dataset.contents.manifests, CARD}
+
     def write(self, progress: Progress) -> tuple[Summary, dict[str, object]]:
         """With the summary come the keys that only a dataset's report has."""
         scheduler = self.scheduler

@@ -219,6 +219,11 @@ class Record:
                 _remove(place, name)
 
 
+def forget(folder: str) -> None:
+    """Removes its record."""
+    _remove(folder, RECORD_FOLDER)
+
+
 def check_made_alike(dataset: str, options_by_shard: Iterable[tuple[str, Options]]) -> None:
     for (first, ours), (shard, theirs) in pairwise(options_by_shard):
         if ours != theirs:

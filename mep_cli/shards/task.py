@@ -69,6 +69,7 @@ class RowCommand:
     options: Mapping[str, object]  # Its own, if they change a result. None was not given.
     adds_columns: bool  # Whether its results are new columns, even without -o FILE:NAME.
     needs_names: bool = False  # Whether they are several arrays.
+    needs_lists: bool = False  # Whether their rows differ in length.
     needs_table: bool = False
 
 
@@ -130,6 +131,8 @@ class Task:
         wanted, named = self.destination.format, by_suffix(shard)
         if wanted is None and named and self.command.needs_names and not named.has_names:
             wanted = "npz"
+        if wanted is None and named and self.command.needs_lists and not named.is_table:
+            wanted = "parquet"
         if wanted is None and named and self.command.needs_table and not named.is_table:
             wanted = "csv"
         if wanted is None or (named and named.name == wanted):

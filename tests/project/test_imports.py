@@ -21,7 +21,7 @@ ALLOWED = {
     "files": set(),
     "torch": {"kernels"},
     "jax": {"kernels"},
-    "heads": {"kernels", "products"},
+    "heads": {"checks", "kernels", "products"},
     "products": {"checks", "kernels"},
     "engine": {"kernels", "products"},
     "job": {"files"},
