@@ -1,7 +1,7 @@
-"""Embeds public sets of judged queries with all-MiniLM-L6-v2, for docs/results/tuning.md.
+"""Embeds public sets of judged queries, for docs/results/tuning.md.
 
 pip install torch transformers
-python docs/examples/embed_corpora.py SCIFACT NFCORPUS CRANFIELD XQUAD
+python docs/examples/embed_corpora.py SCIFACT NFCORPUS CRANFIELD XQUAD [--model NAME]
 
 Those are folders. The results page says what each holds. It writes an .npz for each set, in about
 six minutes on two cores.
@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from embed_sets import embed
+from embed_sets import MODEL, embed
 
 MOST_TOKENS = 128
 
@@ -82,14 +82,17 @@ def xquad(folder: Path) -> Judged:
     )
 
 
-def save(name: str, judged: Judged) -> None:
+def save(name: str, judged: Judged, model: str) -> None:
     """`qrels` has the positions of a query and of a document, and a grade."""
     queries = {id_: at for at, id_ in enumerate(dict.fromkeys(line[0] for line in judged.qrels))}
     documents = {id_: at for at, id_ in enumerate(judged.documents)}
+    of_queries, of_documents = ("query: ", "passage: ") if "/e5-" in model else ("", "")
     np.savez(
         f"{name}.npz",
-        corpus=embed(list(judged.documents.values()), MOST_TOKENS),
-        queries=embed([judged.queries[id_] for id_ in queries], MOST_TOKENS),
+        corpus=embed(
+            [of_documents + text for text in judged.documents.values()], MOST_TOKENS, model
+        ),
+        queries=embed([of_queries + judged.queries[id_] for id_ in queries], MOST_TOKENS, model),
         qrels=[(queries[query], documents[own], grade) for query, own, grade in judged.qrels],
         is_tested=[id_ in judged.tested for id_ in queries],
     )
@@ -100,8 +103,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in readers:
         parser.add_argument(name, type=Path)
-    for name, folder in vars(parser.parse_args()).items():
-        save(name, readers[name](folder))
+    parser.add_argument("--model", default=MODEL)
+    options = parser.parse_args()
+    for name, read in readers.items():
+        save(name, read(getattr(options, name)), options.model)
 
 
 if __name__ == "__main__":

@@ -75,8 +75,8 @@ def wordnet(folder: Path) -> tuple[Texts, Texts]:
 
 
 @torch.no_grad()
-def embed(texts: list[str], most_tokens: int | None = None) -> np.ndarray:
-    tokenizer, model = AutoTokenizer.from_pretrained(MODEL), AutoModel.from_pretrained(MODEL)
+def embed(texts: list[str], most_tokens: int | None = None, name: str = MODEL) -> np.ndarray:
+    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name)
     vectors = np.empty((len(texts), model.config.hidden_size), np.float16)
     by_length = np.argsort([len(text) for text in texts])
     for rows in np.array_split(by_length, -(-len(texts) // 64)):

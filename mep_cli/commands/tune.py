@@ -6,6 +6,7 @@ from collections.abc import Callable
 from itertools import chain
 
 import numpy as np
+from numpy.dtypes import StringDType
 from scipy.sparse import csr_array
 
 from mep_cli.checks import ranks
@@ -23,7 +24,7 @@ from mep_cli.products.matrix import ClassMatrix, lengths_of
 from mep_cli.rows.class_ids import ClassIds
 from mep_cli.rows.doubts import Doubts
 from mep_cli.rows.matches import QrelsMarker, check_own_best
-from mep_cli.rows.values import Lists, as_words
+from mep_cli.rows.values import Lists
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note
 from mep_cli.rules.progress import Progress, no_progress
@@ -57,7 +58,7 @@ def _graded(queries: list[str], qrels: Qrels, ids: ClassIds) -> tuple[csr_array,
 
 
 def _later_id_first(ids: ClassIds) -> Callable[[np.ndarray], np.ndarray]:
-    return lambda at: -np.unique(as_words(ids.at(at)).astype(str), return_inverse=True)[1]
+    return lambda at: -np.argsort(np.argsort(ids.ids[at].astype(StringDType())))
 
 
 class _Queries:

@@ -66,7 +66,7 @@ class Corpus:
             self._original, self._weights = (
                 padded_zeros(len(self.documents), self._width) for _ in range(2)
             )
-        scale = self._gather(matrix)
+        scale, self._tie_order = self._gather(matrix), judged.tie_order(self.documents)
         self._others = Highest(np.zeros_like(others.columns), cast(others.scores * scale, FLOAT32))
         self._others.columns[is_real] = len(asked) + places
         self._lengths = _lengths(self._original[: len(asked)])
@@ -101,15 +101,18 @@ class Corpus:
         found = Highest.beside(highest(self._tools.products, matrix, sought), self._others)
         found.columns[found.scores == -np.inf] = 0
         found.scores[self.documents[found.columns] == self._judged.ignored[:, None]] = -np.inf
-        return found.only(self._negatives)
+        return found
 
     def restart(self) -> None:
         """Undoes all steps."""
         self._weights[:], self._rivals, self.steps = self._original, self._start, 0
 
-    def _lists(self, rows: np.ndarray) -> ClassLists:
-        """Each has its positives, and then its highest negatives."""
-        own, (columns, scores) = self.positives.take(rows), self._rivals.of_rows(rows)
+    def _lists(self, rows: np.ndarray, negatives: int) -> ClassLists:
+        """Each has its positives, and then its highest `negatives`."""
+        own, (columns, scores) = (
+            self.positives.take(rows),
+            self._rivals.of_rows(rows).only(negatives),
+        )
         sizes = own.sizes + np.count_nonzero(is_real := scores > -np.inf, axis=1)
         lists = ClassLists.of(sizes, np.empty(sizes.sum(), np.int32))
         is_own = np.arange(len(lists.ids)) < (lists.starts[:-1] + own.sizes).repeat(sizes)
@@ -133,7 +136,7 @@ class Corpus:
             softness=np.sqrt(positives, dtype=np.float32),
             margins=np.full(len(rows), _MARGIN, np.float32),
             positives=positives.astype(np.int32),
-            lists=self._lists(rows),
+            lists=self._lists(rows, self._negatives),
         )
         ascent = Ascent(state, self._tools, self._seed + self.steps)
         for _ in range(_SWEEPS):
@@ -150,7 +153,7 @@ class Corpus:
 
     def _first_ten(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
         """For each of them: its query's place among the `rows`, the document, and its rank."""
-        lists, values = self._lists(rows), self._judged.values
+        lists, values = self._lists(rows, _NEGATIVES), self._judged.values
         owners, scores = lists.owners, np.empty(len(lists.ids), np.float32)
         # One way of summing for all, so that copies of a document tie.
         for at in range(0, len(owners), _PAIRS):
@@ -158,7 +161,7 @@ class Corpus:
             documents = self._weights[lists.ids[part], : self._width]
             scores[part] = np.einsum("ij,ij->i", values[rows[owners[part]]], documents)
         documents = self.documents[lists.ids]
-        order = np.lexsort((self._judged.tie_order(documents), -scores, owners))
+        order = np.lexsort((self._tie_order[lists.ids], -scores, owners))
         found = np.arange(len(order)) - lists.starts[owners]
         return tuple(each[found < ranks.DEPTH] for each in (owners, documents[order], found))
 

@@ -1,9 +1,11 @@
 """The same number of highest classes for every row, by the quickest search that settles it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
+from mep_cli.kernels.native.c_call import usable_cores
 from mep_cli.products.matrix import ClassMatrix
 from mep_cli.products.place import Products
 from mep_cli.products.shortlist import Needs
@@ -11,6 +13,7 @@ from mep_cli.products.sought import Sought
 from mep_cli.rules.progress import Progress, no_progress
 
 _ROWS, _LISTED = 4096, 2**19  # So many rows, with up to so many entries, share a pass.
+_PART = 2**17
 
 
 class Highest(NamedTuple):
@@ -32,6 +35,16 @@ class Highest(NamedTuple):
             return self
         places = np.argpartition(self.scores, -count)[:, -count:]
         return Highest(*(np.take_along_axis(each, places, 1) for each in self))
+
+
+def _of_whole_rows(scores: np.ndarray, count: int) -> Highest:
+    def of_part(part: np.ndarray) -> Highest:
+        return Highest(np.broadcast_to(np.arange(part.shape[1]), part.shape), part).only(count)
+
+    # A part's positions stay in the cache.
+    parts = np.array_split(scores, min(len(scores), 1 + scores.size // _PART))
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        return Highest(*map(np.vstack, zip(*pool.map(of_part, parts), strict=True)))
 
 
 def highest(
@@ -68,5 +81,5 @@ def highest(
         own = sought.of_rows(rows)
         scores = np.require(multiply(own.embeddings), requirements="W")
         scores[own.owners, own.named] = -np.inf
-        keep(rows, Highest(np.broadcast_to(np.arange(classes), scores.shape), scores))
+        keep(rows, _of_whole_rows(scores, shape[1]))
     return result
