@@ -37,7 +37,7 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def ndcg(corpus: np.ndarray, queries: np.ndarray, grades: np.ndarray) -> np.ndarray:
-    first = np.argsort(-queries @ unit(corpus).T)[:, :10]
+    first = torch.from_numpy(queries @ unit(corpus).T).topk(10).indices.numpy()
     ideals = np.sort(grades)[:, :-11:-1] @ DISCOUNTS
     return 100 * np.take_along_axis(grades, first, 1) @ DISCOUNTS / ideals
 
@@ -108,14 +108,16 @@ def by_any_gamma(
 
 
 def by_softmax(corpus: np.ndarray, queries: np.ndarray, grades: np.ndarray) -> Iterator[np.ndarray]:
-    """Gradient descent on all the documents, which keep their lengths."""
+    """Gradient descent on all the documents or on the asked ones. They keep their lengths."""
     x, targets = torch.from_numpy(queries), torch.from_numpy(grades / grades.sum(1, keepdims=True))
-    for temperature, rate in itertools.product((0.02, 0.05, 0.1, 0.2), (0.1, 0.3, 1)):
+    movable = 1, targets.any(0)[:, None]
+    temperatures, rates = (0.01, 0.02, 0.05, 0.1, 0.2), (0.004, 0.015, 0.06, 0.25)
+    for moves, temperature, rate in itertools.product(movable, temperatures, rates):
         weights = torch.from_numpy(corpus)
         for step in range(1, 33):
             errors = torch.softmax(x @ weights.T / temperature, 1) - targets
-            weights = torch.nn.functional.normalize(weights - rate / 4 * errors.T @ x)
-            if step in (2, 4, 8, 16, 32):
+            weights = torch.nn.functional.normalize(weights - rate * moves * (errors.T @ x))
+            if step in (4, 8, 16, 32):
                 yield weights.numpy()
 
 
@@ -232,7 +234,7 @@ def main() -> None:
         )
         lines, of_new = zip(*(measure(path) for path in paths if path.exists()), strict=True)
         print_table(["Set", *METHODS], lines)
-        print_table(["Set", "Queries", *list(METHODS)[1:]], of_new)
+        print_table(["Set", "Queries", *list(METHODS)[1:]], (line for line in of_new if line[2:]))
     if options.speed:
         header = "Documents", "Seconds", "Over the product", "Times as fast as NUDGE-N", "MB"
         print_table(header, itertools.starmap(race, [(100_000, True), (1_000_000, False)]))

@@ -123,3 +123,91 @@ def test_project_batch():
     assert found == {"y": [0], "target": [[4, 2]], "target_ids": [[0, 1]]}
     with pytest.raises(MepError, match="2 or more"):
         project_batch(batch, "x", sparse=1, **options)
+
+
+@pytest.mark.parametrize("options", LIMITS)
+@pytest.mark.parametrize("n", [6, 2003])
+def test_negatives_gives_each_row_the_sparse_targets_of_its_own_size(mep, n, options):
+    scores, mask = hard_rows(n, np.dtype(np.float32))
+    where = np.random.default_rng(0).random(scores.shape) < 0.9
+    np.savez("in.npz", x=scores, m=mask, w=where)
+    job = f"--mask in.npz:m --where in.npz:w --margin 0.3 {options}"
+    summary = mep(f"project in.npz:x {job} --negatives 3 --json").json
+    targets, truncated = expected(scores, mask, where=where, **LIMITS[options]), 0
+    for at, line in enumerate(pq.read_table("in.mep.parquet").to_pylist()):
+        own = (each[at : at + 1] for each in (scores, targets, mask, where))
+        positives = (mask & where)[at].sum()
+        assert line["target_positives"] == positives
+        ids, values, is_truncated = sparse_rows(*own, positives + 3)
+        assert line["target_ids"] == list(ids[0])
+        assert_same_bits(np.float32(line["target"]), values[0])
+        truncated += sum(is_truncated)
+    assert summary["rows_truncated"] == truncated
+    mep(f"verify in.mep.parquet --scores in.npz:x {job}")
+
+
+@pytest.mark.parametrize(
+    ("target", "ids", "positives"),
+    [
+        ([3, 2, 1], [0, 1, 3], 2),
+        ([3, 2], [0, 1], 1),
+        ([3, 2, 1, 1], [0, 1, 3, 4], 1),
+        ([3, 2, 1, -np.inf], [0, 1, 3, -1], 1),
+        ([3, 2, 1], [0, 1, 4], 1),
+    ],
+)
+def test_verify_finds_wrong_rows_of_negatives(mep, target, ids, positives):
+    save_table("s.parquet", x=[[2.0, 3, 0, 1, 1], [9, 9, 9, 0, 1]], y=[[0], [0, 1, 2]])
+    job = "verify t.parquet --scores s.parquet:x --labels :y --margin 1 --negatives 2"
+    for status, own in enumerate([([3, 2, 1], [0, 1, 3], 1), (target, ids, positives)]):
+        rows = zip(own, ([9.0, 9, 9, 1, 0], [0, 1, 2, 4, 3], 3), strict=True)
+        save_table(
+            "t.parquet",
+            **dict(zip(("target", "target_ids", "target_positives"), rows, strict=True)),
+        )
+        mep(job, status)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl", "csv"])
+def test_negatives_of_ragged_null_and_invalid_rows(mep, suffix):
+    rows = [[2, 3, 0, 1], [5, 1], None, [0, np.nan, 1, 2], [1, 3, 2, 0]]
+    labels = [[0, 2], [0], [0], [0], []]
+    save_table("s.parquet", x=pa.array(rows, pa.list_(pa.float64())), y=labels)
+    job = "--labels s.parquet:y --margin 1 --negatives 2 --on-invalid keep"
+    mep(f"project s.parquet:x {job} -o t.{suffix}")
+    mep(f"verify t.{suffix} --scores s.parquet:x {job}")
+    if suffix == "parquet":
+        found = pq.read_table("t.parquet")["target_ids"].to_pylist()
+        assert found == [[0, 2, 1, 3], [0, 1, -1], [-1, -1], [0, 1, 3], [1, 2]]
+        mep("verify t.parquet --labels :y --on-invalid keep")
+
+
+def test_negatives_from_embeddings_in_a_folder(mep, tmp_path):
+    random = np.random.default_rng(0)
+    queries, corpus = (np.float32(random.normal(size=(rows, 8))) for rows in (40, 20_000))
+    labels = np.where(random.random((40, 5)) < 0.5, np.arange(200).reshape(40, 5), -1)
+    for name, array in (("in/a", queries), ("y/a", labels), ("c", corpus)):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        np.save(name, array)
+    job = "--dot c.npy --labels y --margin 1"
+    mep(f"project in {job} --negatives 4 -o out")
+    mep(f"verify out --scores in {job}")
+    found = pq.read_table("out/a.parquet")["target_ids"].to_pylist()
+    for ids, own, scores in zip(found, labels, queries @ corpus.T, strict=True):
+        negatives = np.argsort(-scores)[~np.isin(np.argsort(-scores), own)]
+        assert ids == [*own[own >= 0], *negatives[:4]]
+
+
+def test_negatives_of_a_flat_row_and_in_python(mep, refused):
+    np.save("s.npy", [2.0, 3, 0, 1])
+    job = "project s.npy --positive-columns 0 --margin 1 --negatives 1"
+    mep(f"{job} -o t.jsonl")
+    assert json_lines("t.jsonl") == [
+        {"target": [3, 2], "target_ids": [0, 1], "target_positives": 1}
+    ]
+    mep("verify t.jsonl --scores s.npy --positive-columns 0 --margin 1 --negatives 1")
+    refused(f"{job} -o t.npz", "differ in length", "--sparse")
+    refused(f"{job} --sparse 2", "cannot go with")
+    batch = {"x": [[2.0, 3, 0], [5, 4, 0]], "y": [[0], [0, 1]]}
+    found = project_batch(batch, "x", labels="y", margin=1, negatives=1, output="t")
+    assert (found["t"], found["t_positives"]) == ([[3, 2], [5, 4, 0]], [1, 2])
