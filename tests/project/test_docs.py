@@ -106,7 +106,7 @@ def test_links(page):
 def test_the_reference_is_current(mep):
     generated = runpy.run_path(str(Path(__file__).with_name("reference.py")))["reference"]()
     assert (ROOT / "docs/reference.md").read_text() == generated
-    for command in ("project", "verify", "stats", "fit", "predict", "repair", "bench"):
+    for command in ("project", "verify", "stats", "fit", "predict", "repair", "tune", "bench"):
         assert f"\n    mep {command} " in mep(f"{command} --help").out
 
 
@@ -116,6 +116,7 @@ def test_the_json_keys_are_the_manuals(mep, sample):
         "fit": "--labels y.npy",
         "predict": "--dot s.head.safetensors",
         "repair": "--labels y.npy --dot s.head.safetensors --margin 0.01",
+        "tune": "--labels y.npy --cosine s.npy",
     }
     for command, options in jobs.items():
         listed = re.search(rf"^\| `{command}` \| ([^;|]*)", table, re.MULTILINE)[1]
