@@ -14,7 +14,7 @@ from mep_cli.commands.heads import Coder, Gathered, looking_up, named_rows, tool
 from mep_cli.commands.reports import Report, dry_run_report, gather_notes, with_matches
 from mep_cli.commands.tuned_corpus import TunedCorpus, check_is_stored
 from mep_cli.heads import tune as tuning
-from mep_cli.heads.corpus import Corpus, Judged
+from mep_cli.heads.corpus import Corpus, Queries
 from mep_cli.job.job import Job
 from mep_cli.job.options import OutputOptions, RunOptions, TuneOptions
 from mep_cli.plan.classes import Classes
@@ -61,7 +61,7 @@ def _later_id_first(ids: ClassIds) -> Callable[[np.ndarray], np.ndarray]:
     return lambda at: -np.argsort(np.argsort(ids.ids[at].astype(StringDType())))
 
 
-class _Queries:
+class _Gathering:
     """Those that have a positive in the corpus."""
 
     def __init__(self, sources: Sources, progress: Progress) -> None:
@@ -99,7 +99,7 @@ class _Queries:
             raise MepError(f"a query that is zero ranks nothing: {zero}. Mend or remove that.")
         return np.divide(values, lengths, out=np.empty_like(values))
 
-    def judged(self, documents: int, ignores_own: bool) -> tuple[Judged, np.ndarray]:
+    def judged(self, documents: int, ignores_own: bool) -> tuple[Queries, np.ndarray]:
         """And for each query, the negative that has its id, or else a number below 0."""
         positives, qrels, ids = (
             self.rows.labels(np.arange(documents)),
@@ -117,7 +117,7 @@ class _Queries:
             ideals = ranks.ideal_of_ones(positives.sizes)
         tie_order = _later_id_first(ids) if qrels and ids else np.asarray
         ignored = own if ignores_own else none
-        return Judged(self._unit(), positives, gains, ideals, ignored, tie_order), own
+        return Queries(self._unit(), positives, gains, ideals, ignored, tie_order), own
 
 
 def _of_held_out(tuned: tuning.Tuned) -> Report:
@@ -160,7 +160,7 @@ def tune(
     if dry_run:
         return dry_run_report(sources, describe)
     tools, ran_on, notes = tools_for(run, progress)
-    queries = _Queries(sources, progress)
+    queries = _Gathering(sources, progress)
     output = TunedCorpus(sources, queries.classes, asked, options.moved_only)
     matrix, own_id = queries.classes.matrix, job.settings.get("own_id")
     assert matrix

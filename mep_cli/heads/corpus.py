@@ -31,7 +31,7 @@ _NEGATIVES, _FOR_A_POSITIVE, _MOST_NEGATIVES = 16, 4, 128
 _PAIRS = 512  # So many queries and documents stay in the cache.
 
 
-class Judged(NamedTuple):
+class Queries(NamedTuple):
     """The queries. Documents go by their positions in the corpus."""
 
     values: np.ndarray  # float32 in C order, of length 1.
@@ -50,7 +50,7 @@ def _lengths(vectors: np.ndarray) -> np.ndarray:
 class Corpus:
     """The documents that are held go by their places among those. The asked ones come first."""
 
-    def __init__(self, matrix: ClassMatrix, judged: Judged, tools: Tools, seed: int) -> None:
+    def __init__(self, matrix: ClassMatrix, judged: Queries, tools: Tools, seed: int) -> None:
         self._judged, self._tools, self._seed = judged, tools, seed
         self._width, sizes = matrix.vectors.shape[1], judged.positives.sizes
         asked, places = np.unique(judged.positives.ids, return_inverse=True)

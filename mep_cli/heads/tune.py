@@ -9,7 +9,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from mep_cli.heads.ascent import Tools
-from mep_cli.heads.corpus import Corpus, Judged
+from mep_cli.heads.corpus import Corpus, Queries
 from mep_cli.heads.held_out import folds
 from mep_cli.products.highest import highest
 from mep_cli.products.matrix import ClassMatrix
@@ -77,7 +77,7 @@ def _with_keys(copies: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 def try_strengths(
-    corpus: Corpus, judged: Judged, keys: np.ndarray | None, most: int, tools: Tools, seed: int
+    corpus: Corpus, judged: Queries, keys: np.ndarray | None, most: int, tools: Tools, seed: int
 ) -> Trial:
     """Up to the `most`. A query is held out with its near copies and all that have its key."""
     total = len(judged.values)
@@ -111,7 +111,7 @@ class Tuned(NamedTuple):
 
 def tune(
     corpus: Corpus,
-    judged: Judged,
+    judged: Queries,
     keys: np.ndarray | None,
     strength: int | None,
     tools: Tools,
