@@ -82,7 +82,9 @@ def _lines(report: dict[str, Any], piped: bool, is_moved_only: bool) -> list[str
     lines = [f"Read {queries} from {report['input']}, and {documents} from {report['corpus']}"]
     held = count(report["rows_held_out"], "held-out query", "held-out queries")
     if not report["rows_held_out"]:
-        lines.append("No query could be held out, since all are near copies or share a key")
+        lines.append(
+            "No query could be held out: too few would be left without its copies and its key"
+        )
     elif not report["strength"]:
         lines.append(
             f"nDCG@10 is {report['ndcg_before']:.1%} on {held}, and no strength raised it beyond "
@@ -98,8 +100,10 @@ def _lines(report: dict[str, Any], piped: bool, is_moved_only: bool) -> list[str
     moved = (
         f"Moved {count(report['documents_moved'], 'document')}, at strength {report['strength']}"
     )
-    lines.append(moved if report["documents_moved"] else "The corpus is left as it was")
-    what = "the moved documents" if is_moved_only else "the corpus"
+    lines.append(
+        moved if report["strength"] else "The corpus is left as it was. --strength overrules that"
+    )
+    what = count(report["documents_moved"], "document") if is_moved_only else "the corpus"
     where = "standard output" if piped else report["output"]
     return [*lines, f"Wrote {what} to {where} in {report['seconds']:.1f} s"]
 

@@ -111,11 +111,11 @@ class _Gathering:
             gains, ideals = _graded(self._ids, qrels, ids)
             is_rival = [query not in qrels.positives[query] for query in self._ids]
             own = np.where(is_rival, ids.positions(np.array(self._ids, object)), -1)
+            tie_order = _later_id_first(ids)
         else:
             ones = np.ones(len(positives.ids))
             gains = csr_array((ones, positives.ids, positives.starts), (len(none), documents))
-            ideals = ranks.ideal_of_ones(positives.sizes)
-        tie_order = _later_id_first(ids) if qrels and ids else np.asarray
+            ideals, tie_order = ranks.ideal_of_ones(positives.sizes), np.asarray
         ignored = own if ignores_own else none
         return Queries(self._unit(), positives, gains, ideals, ignored, tie_order), own
 
@@ -130,7 +130,8 @@ def _of_held_out(tuned: tuning.Tuned) -> Report:
 
 
 def _was_tuned(classes: Classes, name: str) -> list[Note]:
-    if all(file.metadata.get("mep.content") != "tuned" for file in classes.files):
+    noted, (keys,) = classes.files[0].metadata, classes.keys.values()
+    if noted.get("mep.content") != "tuned" or noted.get("mep.name") not in keys:
         return []
     return [
         Note(

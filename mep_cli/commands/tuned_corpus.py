@@ -24,6 +24,7 @@ from mep_cli.products.matrix import lengths_of
 from mep_cli.rows.chunk import Batch
 from mep_cli.rows.read import Aligned
 from mep_cli.rows.values import Lists
+from mep_cli.rules.dtypes import cast
 from mep_cli.rules.errors import MepError
 from mep_cli.rules.notes import Note
 from mep_cli.rules.progress import Progress
@@ -107,7 +108,11 @@ class TunedCorpus:
             return vectors, rows
         old, directions = vectors[rows], self._directions[here]
         new = directions * (lengths_of(old.astype(float)) / lengths_of(directions))
-        new = new.astype(vectors.dtype)
+        if not np.isfinite(new := cast(new, vectors.dtype)).all():
+            raise MepError(
+                f"{self._sources.first.path}: a document that moved is too large for "
+                f"{vectors.dtype}. Scale the corpus down, or save it in a wider dtype."
+            )
         differs, vectors = (new != old).any(axis=1), vectors.copy()
         vectors[rows[differs]] = new[differs]
         return vectors, rows[differs]

@@ -27,6 +27,8 @@ def check_writable(path: str) -> None:
 def check_replaceable(name: str, written: Collection[str]) -> None:
     """Nothing may be lost with the folder, but for what is `written` anew."""
     path = os.path.realpath(name)
+    if os.path.exists(path) and not os.path.isdir(path):
+        raise MepError(f"{name}: is a file, and no folder. Give -o another name.")
     if os.path.ismount(path) or path == os.getcwd():
         raise MepError(f"{name}: cannot be replaced while it is in use. Give -o a new folder.")
     for entry in _entries(path):

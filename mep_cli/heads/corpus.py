@@ -5,7 +5,7 @@ document its length back. Only those that some query asks for keep their moves. 
 be pushed down, and would then fail the first query that does ask for it.
 
 So the others are searched once. The highest of them for each query are held beside the asked ones,
-and no document outside those can reach any query's first ten.
+and only a tie can bring a document outside those into a query's first ten.
 """
 
 from collections.abc import Callable
@@ -20,7 +20,7 @@ from mep_cli.checks import ranks
 from mep_cli.heads.ascent import Ascent, Tools
 from mep_cli.heads.state import ClassLists, Embeddings, State, padded_zeros
 from mep_cli.products.highest import Highest, highest
-from mep_cli.products.matrix import ClassMatrix, lengths_of, room_for
+from mep_cli.products.matrix import ClassMatrix, quick_lengths, room_for
 from mep_cli.products.sought import Sought
 from mep_cli.rules.dtypes import FLOAT32, cast
 from mep_cli.rules.tuning import PENALTIES
@@ -43,17 +43,13 @@ class Queries(NamedTuple):
     tie_order: Callable[[np.ndarray], np.ndarray]
 
 
-def _lengths(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-
-
 class Corpus:
     """The documents that are held go by their places among those. The asked ones come first."""
 
-    def __init__(self, matrix: ClassMatrix, judged: Queries, tools: Tools, seed: int) -> None:
-        self._judged, self._tools, self._seed = judged, tools, seed
-        self._width, sizes = matrix.vectors.shape[1], judged.positives.sizes
-        asked, places = np.unique(judged.positives.ids, return_inverse=True)
+    def __init__(self, matrix: ClassMatrix, queries: Queries, tools: Tools, seed: int) -> None:
+        self._queries, self._tools, self._seed = queries, tools, seed
+        self._width, sizes = matrix.vectors.shape[1], queries.positives.sizes
+        asked, places = np.unique(queries.positives.ids, return_inverse=True)
         self.positives = ClassLists.of(sizes, places)
         usual = int(np.quantile(sizes, 0.9))
         self._negatives = min(_NEGATIVES + _FOR_A_POSITIVE * usual, _MOST_NEGATIVES)
@@ -66,15 +62,15 @@ class Corpus:
             self._original, self._weights = (
                 padded_zeros(len(self.documents), self._width) for _ in range(2)
             )
-        scale, self._tie_order = self._gather(matrix), judged.tie_order(self.documents)
+        scale, self._tie_order = self._gather(matrix), queries.tie_order(self.documents)
         self._others = Highest(np.zeros_like(others.columns), cast(others.scores * scale, FLOAT32))
         self._others.columns[is_real] = len(asked) + places
-        self._lengths = _lengths(self._original[: len(asked)])
+        self._lengths = quick_lengths(self._original[: len(asked)])
         self._start = self._negatives_among(self._original)
         self.restart()
 
     def _search_others(self, matrix: ClassMatrix, asked: np.ndarray) -> Highest:
-        values, bias = self._judged.values, np.zeros(len(matrix.vectors), matrix.vectors.dtype)
+        values, bias = self._queries.values, np.zeros(len(matrix.vectors), matrix.vectors.dtype)
         bias[asked] = -np.inf
         if len(asked) == len(bias):
             return Highest(np.empty((len(values), 0), np.int32), np.empty((len(values), 0)))
@@ -85,7 +81,9 @@ class Corpus:
     def _gather(self, matrix: ClassMatrix) -> float:
         """All get one scale, which is returned. At it, a usual asked document has length 1."""
         pieces = matrix.pieces_of(self.documents[: self._asked])
-        lengths = np.ones(1) if matrix.is_cosine else np.vstack([lengths_of(v) for _, v in pieces])
+        lengths = (
+            np.ones(1) if matrix.is_cosine else np.hstack([quick_lengths(v) for _, v in pieces])
+        )
         scale = 1 / float(np.median(lengths[lengths > 0])) if lengths.any() else 1.0
         order = np.argsort(self.documents)
         for here, vectors in matrix.pieces_of(self.documents[order]):
@@ -97,10 +95,10 @@ class Corpus:
         asked = np.ascontiguousarray(weights[: self._asked, : self._width])
         matrix = ClassMatrix("the corpus", asked, None, False, np.inf)
         starts, ids, _ = self.positives
-        sought = Sought(self._judged.values, starts, ids, self._negatives)
+        sought = Sought(self._queries.values, starts, ids, self._negatives)
         found = Highest.beside(highest(self._tools.products, matrix, sought), self._others)
         found.columns[found.scores == -np.inf] = 0
-        found.scores[self.documents[found.columns] == self._judged.ignored[:, None]] = -np.inf
+        found.scores[self.documents[found.columns] == self._queries.ignored[:, None]] = -np.inf
         return found
 
     def restart(self) -> None:
@@ -127,7 +125,7 @@ class Corpus:
         """For those queries. After one that `is_last`, the queries are not ranked again."""
         weights, positives = self._weights, self.positives.sizes[rows]
         state = State(
-            embeddings=Embeddings(self._judged.values, np.zeros(self._width, np.float32), 1.0, 0),
+            embeddings=Embeddings(self._queries.values, np.zeros(self._width, np.float32), 1.0, 0),
             weights=weights,
             biases=np.zeros(len(weights), np.float32),
             penalty=PENALTIES[self.steps],
@@ -143,17 +141,16 @@ class Corpus:
             ascent.sweep(np.arange(len(rows)))
         np.copyto(weights, self._original, where=~self.is_asked_by(rows)[:, None])
         asked = weights[: self._asked]
-        lengths = _lengths(asked)
-        asked *= np.divide(self._lengths, lengths, out=np.ones_like(lengths), where=lengths > 0)[
-            :, None
-        ]
+        lengths = quick_lengths(asked)
+        factors = np.divide(self._lengths, lengths, out=np.ones_like(lengths), where=lengths > 0)
+        asked *= factors[:, None]
         self.steps += 1
         if not is_last:
             self._rivals = self._negatives_among(weights)
 
     def _first_ten(self, rows: np.ndarray) -> tuple[np.ndarray, ...]:
         """For each of them: its query's place among the `rows`, the document, and its rank."""
-        lists, values = self._lists(rows, _NEGATIVES), self._judged.values
+        lists, values = self._lists(rows, _NEGATIVES), self._queries.values
         owners, scores = lists.owners, np.empty(len(lists.ids), np.float32)
         # One way of summing for all, so that copies of a document tie.
         for at in range(0, len(owners), _PAIRS):
@@ -174,8 +171,8 @@ class Corpus:
     def ndcg(self, rows: np.ndarray) -> np.ndarray:
         """Of each of those queries, in the whole corpus as it stands."""
         owners, documents, found = self._first_ten(rows)
-        gained = self._judged.gains[rows[owners], documents] * ranks.DISCOUNTS[found]
-        ideals = self._judged.ideals[rows]
+        gained = self._queries.gains[rows[owners], documents] * ranks.DISCOUNTS[found]
+        ideals = self._queries.ideals[rows]
         return np.bincount(owners, gained, len(rows)) / np.where(ideals > 0, ideals, np.inf)
 
     def moves(self) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,9 @@ from mep_cli.rules.tuning import PENALTIES
 
 _CANDIDATES = 10_000  # Only so many queries may be held out, and so have their copies sought.
 # Near copies are within this share of the mean square distance between queries, or of rounding.
-_NEAR, _ROUNDING, _NEIGHBOURS = 0.1, 1e-5, 4
+_NEAR, _ROUNDING = 0.1, 1e-5
+_TILE = 512  # So many queries are compared with the others at a time.
+_LEAST_LEARNED = 0.1  # Of the queries. A trial on fewer would say little of a run on all.
 _SURE = 2.5  # Standard errors. Chance gives one of the strengths so many in about 2% of all runs.
 _TOLERATED = 0.01  # Of nDCG: what queries for new documents may be shown to lose.
 
@@ -28,9 +30,7 @@ class Trial(NamedTuple):
 
     ndcgs: np.ndarray  # For each strength from 0, and each query.
     copies: np.ndarray  # A number that a query shares with its near copies.
-    is_unshared: (
-        np.ndarray
-    )  # Whether none of its positives was one of a query that was learned from.
+    is_unshared: np.ndarray  # Whether no query that was learned from has one of its positives.
 
     def _gains(self, chosen: np.ndarray) -> Iterator[np.ndarray]:
         """For each strength, those of the `chosen` queries. Near copies count as one."""
@@ -56,47 +56,60 @@ class Trial(NamedTuple):
         return best if (is_real & is_harmless).any() else 0
 
 
-def _joined(count: int, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+def _linked(count: int, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """A number for each of `count`, which is the same for those that a chain of pairs links."""
     links = coo_array((np.ones(len(ours), bool), (ours, theirs)), (count, count))
     return connected_components(links, directed=False)[1]
 
 
 def _near_copies(values: np.ndarray, candidates: np.ndarray, tools: Tools) -> np.ndarray:
-    """A number for each query, which a candidate shares with all that are nearly the same."""
-    matrix = ClassMatrix("the queries", values[candidates], None, True, 1)
-    found = highest(tools.products, matrix, Sought.naming_none(values, _NEIGHBOURS))
-    spread = 1 - np.square(values.mean(axis=0, dtype=float)).sum()
-    ours, places = np.nonzero(found.scores >= 1 - _NEAR * spread - _ROUNDING)
-    return _joined(len(values), ours, candidates[found.columns[ours, places]])
+    """A number that candidates share if they are nearly the same. Any other query has that of the
+    nearest such candidate, or else -1."""
+    least = 1 - _NEAR * (1 - np.square(values.mean(axis=0, dtype=float)).sum()) - _ROUNDING
+    ours, groups = values[candidates], np.arange(len(candidates))
+    for start in range(0, len(ours), _TILE):
+        stop = start + _TILE
+        is_new = groups[start:stop, None] != groups[:stop]
+        rows, others = np.nonzero((ours[start:stop] @ ours[:stop].T >= np.float32(least)) & is_new)
+        groups = _linked(len(groups), groups[start + rows], groups[others])[groups]
+    copies = np.full(len(values), -1)
+    copies[candidates] = groups
+    if len(rest := np.flatnonzero(copies < 0)):
+        matrix = ClassMatrix("the queries", ours, None, True, 1)
+        nearest, scores = highest(tools.products, matrix, Sought.naming_none(values[rest], 1))
+        copies[rest] = np.where(scores >= least, groups[nearest], -1)[:, 0]
+    return copies
 
 
-def _with_keys(copies: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Those that share either number get the same."""
-    return _joined(2 * len(keys), copies, len(keys) + keys)[copies]
+def _splits(
+    queries: Queries, copies: np.ndarray, keys: np.ndarray, candidates: np.ndarray, seed: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Some queries to hold out, and those that have neither their keys nor copies among them."""
+    if not np.ptp(keys[candidates]):
+        return
+    for part in folds(queries.positives.take(candidates), keys[candidates], candidates[:0], seed):
+        held = candidates[part]
+        learned = np.flatnonzero(~(np.isin(keys, keys[held]) | np.isin(copies, copies[held])))
+        if len(learned) >= _LEAST_LEARNED * len(keys):
+            yield held, learned
 
 
 def try_strengths(
-    corpus: Corpus, judged: Queries, keys: np.ndarray | None, most: int, tools: Tools, seed: int
+    corpus: Corpus, queries: Queries, keys: np.ndarray | None, most: int, tools: Tools, seed: int
 ) -> Trial:
-    """Up to the `most`. A query is held out with its near copies and all that have its key."""
-    total = len(judged.values)
-    candidates = np.sort(np.random.default_rng(seed).permutation(total)[:_CANDIDATES])
-    copies = _near_copies(judged.values, candidates, tools)
-    groups = copies if keys is None else _with_keys(copies, keys)
-    parts: list[np.ndarray] = []
-    if np.ptp(groups[candidates]):
-        parts = folds(judged.positives.take(candidates), groups[candidates], candidates[:0], seed)
+    """Up to the `most`."""
+    candidates = np.sort(np.random.default_rng(seed).permutation(len(queries.values))[:_CANDIDATES])
+    copies = _near_copies(queries.values, candidates, tools)
+    splits = list(_splits(queries, copies, copies if keys is None else keys, candidates, seed))
     trials, done = [Trial(np.empty((most + 1, 0)), copies[:0], np.empty(0, bool))], count(1)
-    for held in (candidates[part] for part in parts):
-        learned = np.flatnonzero(~np.isin(groups, groups[held]))
+    for held, learned in splits:
         own = corpus.positives.take(held)
         is_unshared = np.bincount(own.owners, corpus.is_asked_by(learned)[own.ids]) == 0
         ndcgs = [corpus.ndcg(held)]
         for _ in range(most):
             corpus.step(learned)
             ndcgs.append(corpus.ndcg(held))
-            tools.progress(next(done), most * len(parts), "steps on held-out queries")
+            tools.progress(next(done), most * len(splits), "of the steps for held-out queries")
         trials.append(Trial(np.array(ndcgs), copies[held], is_unshared))
         corpus.restart()
     return Trial(*(np.concatenate(each, axis=-1) for each in zip(*trials, strict=True)))
@@ -111,7 +124,7 @@ class Tuned(NamedTuple):
 
 def tune(
     corpus: Corpus,
-    judged: Queries,
+    queries: Queries,
     keys: np.ndarray | None,
     strength: int | None,
     tools: Tools,
@@ -119,9 +132,9 @@ def tune(
 ) -> Tuned:
     """At that `strength`, or else at the best."""
     most = len(PENALTIES) if strength is None else strength
-    trial = try_strengths(corpus, judged, keys, most, tools, seed)
+    trial = try_strengths(corpus, queries, keys, most, tools, seed)
     strength = trial.best_strength() if strength is None else strength
     for step in range(1, strength + 1):
-        corpus.step(np.arange(len(judged.values)), is_last=step == strength)
-        tools.progress(step, strength, "steps on all queries")
+        corpus.step(np.arange(len(queries.values)), is_last=step == strength)
+        tools.progress(step, strength, "of the steps on all queries")
     return Tuned(trial, strength, *corpus.moves())

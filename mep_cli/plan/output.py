@@ -237,8 +237,8 @@ def corpus_output(
     first, metadata = plan.first, {"mep.content": "moved" if is_moved_only else "tuned"}
     if not is_float(first.dtype):
         raise MepError(
-            f"{first.name}: holds {first.dtype}, in which no document can move a little. Give the "
-            "corpus as floats of 16 bits or more, and quantise the result."
+            f"{first.name}: holds {first.dtype}, but tune writes only floats of 16 bits or more. "
+            "Give the corpus as those, and convert the result."
         )
     name = first.keys[0] if len(first.keys) == 1 and first.file.has_header else "embedding"
     results = [

@@ -32,7 +32,7 @@ def lengths_of(vectors: np.ndarray) -> np.ndarray:
         return scale * np.sqrt(np.einsum("ij,ij->i", scaled, scaled))[:, None]
 
 
-def _quick_lengths(vectors: np.ndarray) -> np.ndarray:
+def quick_lengths(vectors: np.ndarray) -> np.ndarray:
     """Flat. Only those whose squares may be out of range take the slow way."""
     with np.errstate(all="ignore"):
         lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors), dtype=np.float64)
@@ -101,7 +101,7 @@ class ClassMatrix:
         lengths, step = np.empty(len(vectors)), max(1, _PIECE // vectors.shape[1])
 
         def measure(start: int) -> None:
-            lengths[start : start + step] = _quick_lengths(vectors[start : start + step])
+            lengths[start : start + step] = quick_lengths(vectors[start : start + step])
 
         with ThreadPoolExecutor(_READERS) as pool:
             list((pool.map if len(vectors) > step else map)(measure, range(0, len(vectors), step)))
@@ -158,7 +158,7 @@ class ClassMatrix:
 
     def stays_finite(self, embeddings: np.ndarray) -> np.ndarray:
         """For each, whether no sum of its products can overflow."""
-        return _quick_lengths(embeddings) * self.longest < np.finfo(self.vectors.dtype).max / 2
+        return quick_lengths(embeddings) * self.longest < np.finfo(self.vectors.dtype).max / 2
 
     @property
     def row_bytes(self) -> int:

@@ -25,7 +25,7 @@ from mep_cli.shards.listing import list_files, would_hold
 from mep_cli.shards.manifests import data_files_among, manifest_for_results, saved_states
 from mep_cli.shards.one_table import check_keys, hash_keys, keys_can_clash, surveyed
 from mep_cli.shards.pairing import Dataset, Shard
-from mep_cli.shards.record import Record, difference
+from mep_cli.shards.record import Record, as_recorded, difference
 from mep_cli.shards.running import Runner
 from mep_cli.shards.task import Outcome, RowCommand, Summary, Task, result_options, run_digest
 
@@ -76,12 +76,13 @@ def _check_one_dataset(task: Task, dataset: str, names: list[str], staying: list
         )
     # An older version's shards may stay for now, so that a job array can redo them.
     runs = {run: made | {"results": task.options["results"]} for run, made in record.runs().items()}
-    unlike = {run: made for run, made in runs.items() if made != task.options}
+    ours = as_recorded(task.options)
+    unlike = {run: made for run, made in runs.items() if made != ours}
     for shard, run in record.made_by(staying if unlike else []):
         if run in unlike:
             raise MepError(
                 f"{os.path.join(task.folder, shard)}: was made with "
-                f"{difference(unlike[run], task.options)}, and a folder cannot hold shards of "
+                f"{difference(unlike[run], ours)}, and a folder cannot hold shards of "
                 "differing options. Once no other run writes there, redo it whole, without "
                 "--shard, or give -o another folder."
             )

@@ -125,6 +125,16 @@ def _common_sides(sources: Sources, shards: int) -> tuple[str, ...]:
     return tuple(common) if shards > 1 else ()
 
 
+def _check_only_shards(dataset: str, files: list[str], sources: Sources) -> None:
+    """Another input may lie among them, as a list of ids does beside arrays."""
+    if len({split_suffixes(path)[1] for path in files}) > 1:
+        for path in {*map(os.path.realpath, sources.paths)} & {*map(os.path.realpath, files)}:
+            raise MepError(
+                f"{dataset}: holds {os.path.basename(path)}, which is an input of its own, and "
+                "would be read as a shard too. Name the shards with a glob, as 'FOLDER/*.npy'."
+            )
+
+
 def _with_whole_datasets(sources: Sources) -> Sources:
     """Every shard reads all of a dataset of classes. Its files are found once for them all."""
     groups, found = sources.get("groups"), {}
@@ -136,6 +146,7 @@ def _with_whole_datasets(sources: Sources) -> Sources:
         if at.is_dataset:
             contents = Contents(at.path)
             files = list(map(contents.path, contents.shards))
+            _check_only_shards(at.path, files, sources)
             if not (
                 parts := tuple(path for path in files if not is_empty(path, sources.job.hints))
             ):

@@ -44,6 +44,17 @@ def difference(before: Options, after: Options) -> str:
     )
 
 
+def _quoted(value: str) -> str:
+    quoted = quote(value, safe=":,* ")
+    is_long = len(quoted) > _LONGEST_VALUE
+    return f"{quoted[:_LONGEST_VALUE]}...{digest(value)}" if is_long else quoted
+
+
+def as_recorded(options: Options) -> dict[str, str]:
+    """As `Record.runs` gives them back: a long value is shortened."""
+    return {name: unquote(_quoted(value)) for name, value in options.items()}
+
+
 def _names_in(*folder: str) -> list[str]:
     try:
         return os.listdir(os.path.join(*folder))
@@ -103,10 +114,7 @@ class Record:
                 self._make(self._place(shard), f"v1-{name}")
         _remove(self._v1)
         for name, value in options.items():
-            quoted = quote(value, safe=":,* ")
-            if len(quoted) > _LONGEST_VALUE:
-                quoted = f"{quoted[:_LONGEST_VALUE]}...{digest(value)}"
-            self._make(self._options, digest(options), f"{name}={quoted}")
+            self._make(self._options, digest(options), f"{name}={_quoted(value)}")
         if not self.has(listed := f"listed-{digest(shards)}"):
             for name in _names_in(self._root):
                 if name.startswith("listed-") and name != listed:

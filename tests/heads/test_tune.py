@@ -168,6 +168,39 @@ def test_copies_of_a_query_do_not_pass_for_a_gain(mep, noise, keys):
     assert not keys or mep(f"{JOB} --json").json["strength"] > 0
 
 
+def test_many_copies_of_two_spellings_are_held_out_together(mep):
+    world = World()
+    queries, labels = (each.repeat(2, 0) for each in world.queries(40, np.arange(40)))
+    queries = queries + 0.03 * world.random.normal(size=queries.shape)
+    for name, array in (
+        ("c", world.corpus),
+        ("q", queries.repeat(20, 0)),
+        ("y", labels.repeat(20)),
+    ):
+        np.save(name, array)
+    report = mep(f"{JOB} --json").json
+    assert report["strength"] == 0 and report["rows_unshared_held_out"] == report["rows_held_out"]
+
+
+def test_users_who_share_some_queries_are_still_held_out(mep, world):
+    rows = np.append(np.arange(160), np.arange(40))
+    for name in ("q", "y"):
+        np.save(name, np.load(f"{name}.npy")[rows])
+    np.save("k", world.random.integers(10, size=200))
+    report = mep(f"{JOB} --split-by k.npy --json").json
+    assert report["rows_held_out"] == 200 and report["ndcg_after"] > report["ndcg_before"] + 0.1
+
+
+@pytest.mark.slow
+def test_copies_are_hidden_among_more_queries_than_may_be_held_out(mep):
+    world = World(3000, width=48)
+    queries, labels = (each.repeat(4, 0) for each in world.queries(3000, np.arange(3000)))
+    for name, array in (("c", world.corpus), ("q", queries), ("y", labels)):
+        np.save(name, array)
+    report = mep(f"{JOB} --json").json
+    assert report["rows_unshared_held_out"] == report["rows_held_out"] > 1500
+
+
 def test_a_gain_is_not_bought_with_the_queries_for_new_documents(mep):
     """All queries look alike, so a document that is often asked for rises for every one."""
     world = World(400, asked=3, width=64)
@@ -306,6 +339,28 @@ def test_text_and_other_layouts(mep, world, tuned):
     np.testing.assert_array_equal(new, tuned[:, None])
 
 
+def test_word2vec_keeps_its_first_line(mep, world):
+    lines = [f"d{at} {' '.join(map(repr, own.tolist()))}" for at, own in enumerate(world.corpus)]
+    Path("c.vec").write_text("\n".join(["300 24", *lines, ""]))
+    mep("tune q.npy --query-ids q.txt --qrels qrels.tsv --cosine c.vec --class-ids c.vec:0")
+    first, *new = Path("c.tuned.vec").read_text().splitlines()
+    assert first == "300 24" and new[:40] != lines[:40]
+    assert [line.split()[0] for line in new] == [f"d{at}" for at in range(300)]
+    np.testing.assert_array_equal(np.loadtxt(new[40:], usecols=range(1, 25)), world.corpus[40:])
+
+
+def test_shards_with_a_column_for_each_dimension_in_orders_of_their_own(mep, world, tuned):
+    names = [f"a_long_dimension_{at}" for at in range(24)]
+    frame = pd.DataFrame(world.corpus, columns=names)
+    Path("wide").mkdir()
+    frame[:20].to_parquet("wide/0.parquet", index=False)
+    frame[20:][names[::-1]].to_parquet("wide/1.parquet", index=False)
+    mep("tune q.npy --labels y.npy --cosine wide --strength 2 -o out")
+    parts = [pd.read_parquet(f"out/{at}.parquet") for at in range(2)]
+    assert list(parts[1]) == names[::-1]
+    np.testing.assert_array_equal(pd.concat(parts)[names], tuned)
+
+
 def test_queries_in_shards_and_in_a_pipe(mep, world, tuned, piped):
     queries, labels = np.load("q.npy"), np.load("y.npy")
     Path("asked").mkdir()
@@ -335,6 +390,8 @@ def test_a_folder_is_replaced_whole_and_loses_nothing(mep, world, refused):
     refused(f"{SHARDS} -o corpus/tuned", "never overwritten")
     refused(f"{SHARDS} -o .", "another folder")
     refused(SHARDS, "Give -o a folder")
+    Path("notes").write_text("mine")
+    refused(f"{SHARDS} -o notes/", "is a file")
 
 
 def test_a_shard_that_cannot_be_written_leaves_no_folder(mep, world, refused):
@@ -342,6 +399,12 @@ def test_a_shard_that_cannot_be_written_leaves_no_folder(mep, world, refused):
     np.save("parts/0", world.corpus[:100])
     np.save("parts/1", np.int32(world.corpus[100:] * 100))
     refused("tune q.npy --labels y.npy --cosine parts -o out", "parts/1.npy", "floats")
+    np.save("parts/1", world.corpus[100:])
+    Path("c.txt").rename("parts/ids.txt")
+    job = "tune q.npy --query-ids q.txt --qrels qrels.tsv --class-ids parts/ids.txt -o out"
+    refused(f"{job} --cosine parts", "holds ids.txt", "glob")
+    mep(f"{job} --cosine parts/*.npy")
+    assert names_in("out") == ["0.npy", "1.npy"]
 
 
 @pytest.mark.slow
@@ -372,6 +435,8 @@ def test_refusals(mep, world, refused):
     refused(f"{JOB} --moved-only -o t.npy", "moved documents are a table")
     np.save("codes", np.int8(world.corpus * 20))
     refused("tune q.npy --labels y.npy --cosine codes.npy --integers values", "int8", "floats")
+    np.save("huge", np.float16(np.sign(world.corpus) * 64_000))
+    refused("tune q.npy --labels y.npy --dot huge.npy --strength 3", "too large for float16")
     np.savez("layer", weight=world.corpus, bias=np.ones(300))
     refused("tune q.npy --labels y.npy --dot layer.npz", "--no-bias")
     mep("tune q.npy --labels y.npy --dot layer.npz --no-bias")

@@ -84,3 +84,12 @@ def test_a_changed_file_redoes_its_shard(resume):
     assert resume() == ["its output has been changed or replaced", "its output is missing"]
     shutil.rmtree("out/_mep")
     assert ["does not say" in why for why in resume()] == [True] * 3
+
+
+def test_a_long_list_of_columns_is_the_same_option_in_every_run(mep, tmp_path):
+    names = [f"the_score_of_class_{at}" for at in range(20)]
+    (tmp_path / "in").mkdir()
+    for shard in "ab":
+        (tmp_path / "in" / f"{shard}.csv").write_text(f"{','.join(names)}\n{'1.5,' * 19}2.5\n")
+    job = f"project in:{','.join(names)} --top 1 --margin 2 -o out --resume --json"
+    assert [mep(job).json["shards_resumed"] for _ in range(2)] == [0, 2]

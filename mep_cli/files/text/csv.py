@@ -96,6 +96,7 @@ class CsvFile(TextFile):
     """An empty cell is null, unless it has quotes. Unless `quote` is "double", cells keep any."""
 
     delimiter: str
+    count_line = ""  # Above word2vec's vectors: their count and their width.
 
     def __init__(self, lines: Lines, hints: Hints, lead: File | None, role: Role) -> None:
         super().__init__(lines, hints, lead, role)
@@ -479,6 +480,9 @@ class CsvWriter(TextWriter):
 
     def _start(self, batch: pa.RecordBatch | None) -> None:
         self._is_started, origin = True, self.outline.origin
+        is_corpus = (self.outline.schema.metadata or {}).get(b"mep.content") == b"tuned"
+        if is_corpus and self._kept and self._kept.count_line:
+            self._send(f"{self._kept.count_line}\n".encode())
         depth = depth_of(self.outline.schema.field(0).type) if self._is_alone else 0
         if batch and depth == 1 and not batch.column(0).null_count:
             shortest, longest = (extreme(lengths_of(batch.column(0))) for extreme in (min, max))

@@ -82,6 +82,7 @@ class VectorsFile(CsvFile):
 
     def _top(self, lead: File | None, role: Role) -> header.Top:
         self.width = self._reading.width = len(self._reading.records[1].cells)
+        self.count_line = " ".join(self._reading.records[0].cells)
         return header.Top(1)
 
     def _refuse_totals(self) -> None:
