@@ -81,7 +81,7 @@ def nudged(
     queries: np.ndarray,
     positives: list,
     gamma: float | None = None,
-    **options: int,
+    **options: object,
 ) -> np.ndarray:
     """A fifth of the queries choose its gamma. With one that is given, it learns from all."""
     order = np.random.default_rng(0).permutation(len(queries))
@@ -92,6 +92,13 @@ def nudged(
     )
     with contextlib.redirect_stdout(io.StringIO()):
         return NUDGEN().finetune_embeddings(corpus, train, held, gamma=gamma, **options)
+
+
+def nudged_apart(corpus: np.ndarray, queries: np.ndarray, positives: np.ndarray) -> np.ndarray:
+    """Its quickest way: the documents that no query asks for are set apart, and searched once."""
+    asked, places = np.unique(positives, return_inverse=True)
+    options = {"nontrain_embeddings": np.delete(corpus, asked, 0), "val_batch_size": 2048}
+    return nudged(corpus[asked], queries, places[:, None].tolist(), **options)
 
 
 def by_nudge(corpus: np.ndarray, queries: np.ndarray, grades: np.ndarray) -> Iterator[np.ndarray]:
@@ -186,14 +193,12 @@ def made_up(folder: Path, documents: int, count: int = 10_000) -> tuple[np.ndarr
     return queries, asked[which]
 
 
-def race(documents: int, with_nudge: bool, repeats: int = 3) -> list[str]:
+def race(documents: int, repeats: int = 3) -> list[str]:
+    """`mep` is a whole command. The others are calls, on arrays that are in memory."""
     with tempfile.TemporaryDirectory() as name:
         queries, positives = made_up(folder := Path(name), documents)
-        corpus, scores, peaks = (
-            np.load(folder / "c.npy"),
-            np.empty((len(queries), 2000), np.float32),
-            [],
-        )
+        corpus, peaks = np.load(folder / "c.npy"), []
+        scores = np.empty((len(queries), 2000), np.float32)
         os.sync()
         rivals = [
             lambda: peaks.append(run_tune(folder)),
@@ -201,26 +206,22 @@ def race(documents: int, with_nudge: bool, repeats: int = 3) -> list[str]:
                 np.matmul(queries, part.T, out=scores)
                 for part in np.split(corpus, documents // 2000)
             ],
-            *[lambda: nudged(corpus, queries, positives[:, None].tolist())] * with_nudge,
+            lambda: nudged_apart(corpus, queries, positives),
         ]
+        if documents <= 100_000:  # At a million, it would hold three matrices of 8 GB.
+            rivals.append(lambda: nudged(corpus, queries, positives[:, None].tolist()))
         times = np.empty((len(rivals), repeats))
         for turn, (at, rival) in itertools.product(range(repeats), enumerate(rivals)):
             start = time.perf_counter()
             rival()
             times[at, turn] = time.perf_counter() - start
 
-    def ratio(above: np.ndarray, below: np.ndarray) -> str:
-        each = above / below
-        return f"{np.median(above) / np.median(below):.1f} ({each.min():.1f} to {each.max():.1f})"
+    def ratio(theirs: np.ndarray) -> str:
+        medians, each = np.median(times[0]) / np.median(theirs), times[0] / theirs
+        return f"{medians:.2f} ({each.min():.2f} to {each.max():.2f})"
 
-    speed_up = ratio(times[2], times[0]) if with_nudge else "Not run"
-    return [
-        f"{documents:,}",
-        f"{np.median(times[0]):.1f}",
-        ratio(*times[:2]),
-        speed_up,
-        f"{max(peaks):.0f}",
-    ]
+    ratios = [*map(ratio, times[1:]), "Not run"][:3]
+    return [f"{documents:,}", f"{np.median(times[0]):.1f}", f"{max(peaks):.0f}", *ratios]
 
 
 def main() -> None:
@@ -236,8 +237,8 @@ def main() -> None:
         print_table(["Set", *METHODS], lines)
         print_table(["Set", "Queries", *list(METHODS)[1:]], (line for line in of_new if line[2:]))
     if options.speed:
-        header = "Documents", "Seconds", "Over the product", "Times as fast as NUDGE-N", "MB"
-        print_table(header, itertools.starmap(race, [(100_000, True), (1_000_000, False)]))
+        rivals = "Ratio to the product", "To NUDGE-N, set apart", "To plain NUDGE-N"
+        print_table(["Documents", "Seconds", "Peak MB", *rivals], map(race, [100_000, 1_000_000]))
 
 
 if __name__ == "__main__":
