@@ -137,7 +137,7 @@ class MEPClassifier(ClassifierMixin, BaseEstimator):
         weights, keys = _checked_weights(sample_weight, len(values)), None
         labels, class_weights = self._labels(y, weights)
         if groups is not None:
-            check_consistent_length(values, groups := column_or_1d(groups, input_name="groups"))
+            check_consistent_length(values, groups := column_or_1d(groups))
             assert_all_finite(groups, input_name="groups")
             if any(group is None for group in np.asarray(groups).tolist()):
                 raise MepError("groups has a None. Give each row a group.")

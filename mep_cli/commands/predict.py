@@ -129,6 +129,11 @@ class _Cuts(NamedTuple):
             least_score(head.score_cuts, unknown, name) if unknown else -np.inf,
         )
 
+    def size(self, top: int | None) -> int | None:
+        """The fixed size of a row's list of classes. It has none if it may be null, since older
+        releases of pyarrow cannot read such a column from Parquet."""
+        return top if self == _Cuts() else None
+
 
 def _predicted(
     plan: Plan, output: OutputPlan, top: int | None, cuts: _Cuts, batch: Batch
@@ -142,29 +147,35 @@ def _predicted(
     abstains, nulls = np.zeros(count, bool), None
     if cuts != _Cuts():
         abstains = nulls = (probabilities[:: top or 1] < cuts.probability) | (scores < cuts.score)
-    columns = [lists.from_numpy(classes, None if top else nulls), lists.from_numpy(probabilities)]
+    chances = lists.from_numpy(probabilities)
     if top or head.has_tags:
-        pairs = zip(columns, (nulls, None), strict=True)
-        columns = [lists.as_lists(each, count, top or counts, own) for each, own in pairs]
-    columns += map(lists.from_numpy, (gaps, scores))
+        given = lists.from_numpy(classes[~abstains.repeat(counts)])
+        given = lists.as_lists(given, count, cuts.size(top) or counts * ~abstains, nulls)
+        chances = lists.as_lists(chances, count, top or counts)
+    else:
+        given = lists.from_numpy(classes, nulls)
+    columns = given, chances, lists.from_numpy(gaps), lists.from_numpy(scores)
     return output.unfolded(batch, [*map(batch.nested, columns)]), abstains
 
 
-def _answers_output(plan: Plan, destination: Destination, top: int | None) -> OutputPlan:
+def _answers_output(
+    plan: Plan, destination: Destination, top: int | None, cuts: _Cuts
+) -> OutputPlan:
     matrix, ids, dtype, first = plan.classes.matrix, plan.classes.ids, plan.inputs.dtype, plan.first
     assert matrix
     if (classes := len(matrix.vectors)) < (top or 0):
         raise MepError(f"{matrix.name}: has only {classes:,} classes. Lower --top.")
     rows = plan.shapes.scores[:-1] or (1,)
-    shape = (*rows, top) if top or (plan.head and plan.head.has_tags) else rows
+    has_lists = top or (plan.head and plan.head.has_tags)
+    id_dtype = ids.at(slice(0)).dtype if ids else np.dtype(np.int64)
     prediction = new_result(
-        first, "prediction", ids.at(slice(0)).dtype if ids else np.dtype(np.int64), shape
+        first, "prediction", id_dtype, (*rows, cuts.size(top)) if has_lists else rows
     )
     # Many tables have a score of their own.
     is_taken = "score" in {*first.file.names} - {*first.keys} and not destination.added_name
     results = [
         replace(prediction, drops_origin=True),
-        new_result(first, "probability", dtype, shape),
+        new_result(first, "probability", dtype, (*rows, top) if has_lists else rows),
         new_result(first, "gap", dtype, rows),
         new_result(first, "prediction_score" if is_taken else "score", dtype, rows),
     ]
@@ -175,7 +186,7 @@ def predict_file(
     top: int | None, cuts: _Cuts, device: str, outlet: Outlet, sources: Sources, progress: Progress
 ) -> Summary:
     with open_plan(sources) as plan:
-        output = _answers_output(plan, outlet.destination, top)
+        output = _answers_output(plan, outlet.destination, top, cuts)
         summary = Summary(plan.first.name, output.path)
         with outlet.writing(plan, output) as write:
             products, head = products_on(device), plan.head or HeadNotes()
@@ -210,7 +221,7 @@ def predict(
     cuts = _Cuts.of(sources.head or HeadNotes(), weight.path, asked)
     command = RowCommand(
         write=partial(predict_file, top, cuts, device),
-        output_of=partial(_answers_output, top=top),
+        output_of=partial(_answers_output, top=top, cuts=cuts),
         check_engine=partial(products_on, device),
         options={"content": "answers", **vars(asked)},
         needs_table=True,

@@ -139,8 +139,7 @@ def hash_keys(shard: Shard, progress: object) -> np.ndarray | None:
 def _keys_among(shard: Shard, suspects: np.ndarray) -> Iterator[object]:
     with suppress(MepError):  # It has failed once already, and that is reported.
         for keys in _keys_of(shard):
-            # NumPy 2.0's other kind overflows above 2^63.
-            yield from keys[np.isin(key_hashes(keys), suspects, kind="sort")].tolist()
+            yield from keys[np.isin(key_hashes(keys), suspects)].tolist()
 
 
 def check_keys(shards: Sequence[Shard], hashed: Iterable[np.ndarray]) -> None:

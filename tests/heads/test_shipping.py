@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import average_precision_score, f1_score
@@ -154,6 +155,22 @@ def test_unknown_catches_rows_of_no_class(mep):
     best = scores_of(x[y >= 20], *load_head("h.safetensors")).max(axis=1)
     assert answers.column_names[-1] == "score"
     np.testing.assert_allclose(answers["score"], best, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(60, 64), (20, 3, 64)])
+def test_the_lists_of_answered_rows_stay_beside_those_that_are_null(mep, shape):
+    x, y = clusters(1000, 25, 64, noise=0.7)
+    np.savez("a", x=x[y < 15], y=y[y < 15], new=x[:60].reshape(shape))
+    mep(FIT)
+    predict = "predict a.npz:new --dot h.safetensors --top 2"
+    mep(f"{predict} -o all.parquet")
+    mep(f"{predict} --unknown 0.2 -o some.parquet")
+    every, some = (pq.read_table(f"{name}.parquet")["prediction"] for name in ("all", "some"))
+    if len(shape) == 3:
+        every, some = pc.list_flatten(every), pc.list_flatten(some)
+    assert 10 < some.null_count < 50
+    assert some.drop_null().to_pylist() == every.filter(some.is_valid()).to_pylist()
+    assert not pa.types.is_fixed_size_list(some.type)  # pyarrow 24 could not read it.
 
 
 def tagged(rows, seed=0):
