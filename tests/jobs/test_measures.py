@@ -95,7 +95,7 @@ def test_several_labels_a_row(marks, mep, refused):
 
 def check_table(table, truth, predicted, labels=None):
     figures = metrics.precision_recall_fscore_support(
-        truth, predicted, labels=labels, zero_division=np.nan
+        truth, predicted, labels=labels, average=None, zero_division=np.nan
     )
     for name, wanted in zip(("precision", "recall", "f1", "rows"), figures, strict=True):
         np.testing.assert_allclose(np.array(table[name], float), wanted)

@@ -39,8 +39,8 @@ def assert_only_two_columns_moved(targets, scores):
     assert (targets[:, 0] > targets[:, 1]).all()
 
 
-# Opcodes that hand on an array, and those that put its entries elsewhere without a choice.
-PASSING = {"parameter", "get-tuple-element", "fusion", "call", "while"}
+# Opcodes that hand on an array as it is, and those that put its entries elsewhere without a choice.
+PASSING = {"parameter", "constant", "get-tuple-element", "fusion", "call", "while"}
 COPYING = {"bitcast", "bitcast-convert", "copy", "transpose", "reshape", "broadcast"}
 
 
