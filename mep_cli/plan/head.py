@@ -177,7 +177,8 @@ def _columns_of(head: HeadNotes, file: File) -> str | None:
 
 
 def _as_used(notes: HeadNotes, job: Job) -> HeadNotes:
-    """Cuts are lost with any option that changes the scores."""
+    """Cuts are lost with any option that changes the scores. Cosines are in other units than a
+    head's own scores, so they lose its temperature too."""
     changes = [name for name in ("cosine", "bias", "lower_is_better") if job.has(name)]
     changes += ["no_bias"] * job.no_bias
     if notes.has_tags and changes and job.command in ("predict", "stats"):
@@ -185,6 +186,8 @@ def _as_used(notes: HeadNotes, job: Job) -> HeadNotes:
             f"{job.spelling.option(changes[0])} cannot go with a head of tags, whose tags are its "
             "own scores above 0. Give it to --dot as it is."
         )
+    if job.has("cosine"):
+        notes = replace(notes, temperature=None)
     return notes.without_cuts() if changes or job.has("scale") else notes
 
 

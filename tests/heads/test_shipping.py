@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from sklearn.metrics import average_precision_score, f1_score
+from sklearn.metrics.pairwise import cosine_similarity
 from support.files import save_table
 from support.heads import clusters, load_head, scores_of
 
@@ -36,6 +37,17 @@ def test_rows_finds_wrong_labels_that_the_head_itself_has_learned(mep):
     assert [low["row"] for low in report["worst"]] == np.argsort(gaps)[:10].tolist()
     model = MEPClassifier(0.01, held_out_gaps=True).fit(x, (y + is_wrong) % 5)
     np.testing.assert_allclose(model.held_out_gaps_, gaps, atol=1e-5)
+
+
+@pytest.mark.parametrize("scale", [1, 20])
+def test_cosines_with_a_head_do_not_take_its_temperature(scale, mep):
+    x, y = clusters(200, noise=2)
+    np.savez("a", x=x, y=y)
+    assert abs(mep(f"{FIT} --json").json["temperature"] - 1) > 0.1
+    mep("predict a.npz:x --cosine h.safetensors -o p.parquet" + f" --scale {scale}" * (scale > 1))
+    odds = np.exp(scale * cosine_similarity(x, load_head("h.safetensors")[0]))
+    wanted = odds.max(1) / odds.sum(1)
+    np.testing.assert_allclose(column("p.parquet", "probability"), wanted, rtol=1e-4)
 
 
 @pytest.mark.parametrize("keys", ["", "--split-by :key"])
