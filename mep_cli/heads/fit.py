@@ -21,6 +21,7 @@ from mep_cli.rules.errors import MepError
 
 _LOWER, _HIGHER = range(-1, -11, -1), range(1, 10)  # Steps from the first penalty.
 _BETTER, _CLEARLY_WORSE = 0.998, 1.002  # Ratios of losses. In between is a plateau.
+_BEYOND_CHANCE = 0.95  # Scalings that serve alike have losses within a few percent.
 _NOISY = 0.3  # With a higher loss, a higher penalty is the likelier to help.
 _USUAL_TEMPERATURE = 0.1  # For want of a row to hold out.
 _ROUGHLY, _PLAINLY_WRONG = 0.05, -0.25  # A tolerance, and a gap in a row that was fitted.
@@ -66,14 +67,18 @@ def _penalty(examples: Examples, step: int = 0) -> float:
 
 
 def _best_scaling(examples: Examples, parts: list[np.ndarray], tools: Tools, seed: int) -> Scaling:
-    """By the first penalty alone. A wrong scaling shows there, and is slow at the lower ones."""
+    """By the first penalty alone. A wrong scaling shows there, and is slow at the lower ones.
+
+    The likelier one wins a near tie, or chance would give a dead column a huge weight.
+    """
 
     def loss(scaling: Scaling) -> float:
         trainings = [Training(examples, scaling, held, tools, seed) for held in parts]
         return _try(trainings, _penalty(examples)).loss
 
     likeliest, *others = examples.scalings
-    return min(examples.scalings, key=loss) if parts and others else likeliest
+    is_beaten = parts and others and loss(others[0]) < loss(likeliest) * _BEYOND_CHANCE
+    return others[0] if is_beaten else likeliest
 
 
 def _best_trial(trainings: list[Training]) -> _Trial:

@@ -243,6 +243,15 @@ def test_the_dead_columns_of_embeddings_are_not_magnified():
         assert found.scaling == "common" and np.abs(found.weight).max() < 1
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_chance_does_not_magnify_dead_columns_in_rows_of_any_length(seed):
+    """Both scalings get a trial here, and do about equally well."""
+    x, y = clusters(1000, 10, 384, noise=5, seed=seed)
+    x[:, :3] *= 1e-7
+    found = fitted(x, y)
+    assert found.scaling == "common" and np.abs(found.weight).max() < 1
+
+
 def test_one_column_in_other_units_beside_embeddings():
     x, y = clusters(600, 10, 200, noise=8)
     plain = fitted(x, y).held_out.accuracy
