@@ -1,9 +1,10 @@
 """Wrong labels, abstaining, tags and the penalty, beside the usual tools: docs/results/heads.md.
 
 pip install cleanlab
-python docs/examples/shipping.py FOLDER
+OPENBLAS_THREAD_TIMEOUT=20 python docs/examples/shipping.py FOLDER
 
 `embed_sets.py` makes the folder's files. Rivals get their best setting and cut on the test rows.
+Without that variable, BLAS's idle threads spin, and slow a rival that uses them severalfold.
 """
 
 import argparse
@@ -14,22 +15,28 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
+from joblib import parallel_config
 from reporting import cell, print_table
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score, precision_recall_curve
 from sklearn.model_selection import cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import LinearSVC
+from threadpoolctl import threadpool_limits
 
 from mep_cli.sklearn import MEPClassifier
 
 SEEDS = range(3)
 PENALTIES = (0.1, 0.3, 1, 3, 10)
+# How a rival may use the cores: BLAS's threads, one thread, or a process on each.
+CORES = nullcontext, partial(threadpool_limits, 1), partial(parallel_config, n_jobs=-1)
 
 
 def load(path: Path) -> dict[str, np.ndarray]:
@@ -44,9 +51,20 @@ def standardised(rows: np.ndarray, train: np.ndarray) -> np.ndarray:
     return (rows - train.mean(axis=0)) / train.var(axis=0).sum() ** 0.5
 
 
-def timed(call: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    start = time.perf_counter()
-    return call(*arguments), time.perf_counter() - start
+def seconds(call: Callable[[], Any], cores: Callable[[], Any] = nullcontext) -> float:
+    with cores():
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+
+def times_faster(ours: Callable[[], Any], theirs: Callable[[], Any]) -> str:
+    """Than the rival at its quickest: the ratio of medians, and its range over three turns."""
+    turns = [[seconds(ours), *(seconds(theirs, cores) for cores in CORES)] for _ in range(3)]
+    own, *rivals = np.transpose(turns)
+    rival = min(rivals, key=np.median)
+    ratios = rival / own
+    return f"{np.median(rival) / np.median(own):.1f} ({ratios.min():.1f} to {ratios.max():.1f})"
 
 
 def by_cleanlab(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
@@ -68,12 +86,12 @@ def wrong_labels(data: dict[str, np.ndarray], kind: str) -> list[str]:
     for random in map(np.random.default_rng, SEEDS):
         is_wrong = random.random(len(y)) < 0.05
         given = np.where(is_wrong, others[y, random.integers(others.shape[1], size=len(y))], y)
-        model, seconds = timed(MEPClassifier(held_out_gaps=True).fit, x, given)
-        qualities, their_seconds = timed(by_cleanlab, standardised(x, x), given)
-        scores = (model.held_out_gaps_, *qualities)
+        by_mep = partial(MEPClassifier(held_out_gaps=True).fit, x, given)
+        by_rival = partial(by_cleanlab, standardised(x, x), given)
+        scores = (by_mep().held_out_gaps_, *by_rival())
         ours, *theirs = (100 * average_precision_score(is_wrong, -each) for each in scores)
-        found.append([ours, max(theirs), their_seconds / seconds])
-    return list(map(cell, np.transpose(found)))
+        found.append([ours, max(theirs)])
+    return [*map(cell, np.transpose(found)), times_faster(by_mep, by_rival)]
 
 
 def mep(line: str, folder: str) -> dict[str, Any] | None:
@@ -114,13 +132,12 @@ def tags(data: dict[str, np.ndarray], strengths: tuple[float, ...]) -> list[str]
     ours = [MEPClassifier(random_state=seed).fit(x, y) for seed in SEEDS]
     f1 = [100 * f1_score(data["test_tags"], m.predict(data["test"]), average="micro") for m in ours]
     line = [str(y.shape[1]), cell(np.array(f1)), f"{best_f1(ours[0], data):.1f}"]
-    seconds = np.median([timed(MEPClassifier(ours[0].penalty_).fit, x, y)[1] for _ in SEEDS])
+    by_mep = partial(MEPClassifier(ours[0].penalty_).fit, x, y)
     x, data = standardised(x, x), data | {"test": standardised(data["test"], x)}
     for kind, share in ((LogisticRegression, 1), (LinearSVC, 0.1)):
         models = (OneVsRestClassifier(kind(C=share * C, max_iter=1000)) for C in strengths)
-        fits = [timed(model.fit, x, y) for model in models]
-        model, theirs = max(fits, key=lambda fit: best_f1(fit[0], data))
-        line.append(f"{best_f1(model, data):.1f}; {theirs / seconds:.1f} times as long")
+        best = max((model.fit(x, y) for model in models), key=partial(best_f1, data=data))
+        line.append(f"{best_f1(best, data):.1f}; {times_faster(by_mep, partial(best.fit, x, y))}")
     return line
 
 
