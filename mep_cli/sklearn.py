@@ -115,12 +115,13 @@ class MEPClassifier(ClassifierMixin, BaseEstimator):
             if not (class_weights >= 0).all():
                 raise MepError("class_weight has a weight that is below zero, or is NaN.")
             return ClassLists.of(np.ones(len(labels), int), labels), class_weights
-        if not np.isin(y, (0, 1)).all():
+        is_tag = y == 1
+        if not (is_tag | (y == 0)).all():  # np.isin is far slower.
             raise MepError("a y with several columns has tags, so it can hold only 0 and 1.")
         if self.class_weight is not None:
             raise MepError("class_weight is not for tags. Leave it out, or use sample_weight.")
         self.classes_ = np.arange(y.shape[1])
-        return ClassLists.of((y != 0).sum(axis=1), np.nonzero(y)[1]), np.ones(y.shape[1])
+        return ClassLists.of(is_tag.sum(axis=1), np.nonzero(is_tag)[1]), np.ones(y.shape[1])
 
     def fit(
         self,
